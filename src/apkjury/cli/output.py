@@ -1,0 +1,60 @@
+"""What commands print: results on standard output, notes and progress on standard error."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from apkjury.progress import Progress, silent
+from apkjury.report.blocks import Block, printable
+
+if TYPE_CHECKING:
+    from apkjury.results.document import Result
+
+Document = TypeVar("Document", bound="Result")
+
+
+def say(message: str) -> None:
+    """Print a line to standard error."""
+    print(printable(message), file=sys.stderr)
+
+
+def show(result: Document, view: Callable[[Document], Iterable[Block]], as_json: bool) -> None:
+    """Print a result's notes, then the result as JSON or through its view."""
+    for note in result.notes:
+        say(f"Note: {note}")
+    if as_json:
+        print(result.to_json())
+    else:
+        from apkjury.report.terminal import print_blocks
+
+        print_blocks(view(result))
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Show a live bar for each task, where standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TaskProgressColumn(),
+        rich.TimeRemainingColumn(),
+        rich.TextColumn("{task.fields[detail]}", markup=False),
+    )
+    console = Console(stderr=True)
+    with rich.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
+        tasks: dict[str, rich.TaskID] = {}
+
+        def advance(task: str, done: int, total: int | None, detail: str = "") -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(printable(task), total=total, detail="")
+            bars.update(tasks[task], completed=done, total=total, detail=printable(detail))
+
+        yield advance

@@ -1,0 +1,1 @@
+"""Federations across machines, on Flower."""

@@ -1,0 +1,1 @@
+"""The saved detector: scoring, reasons and the file."""

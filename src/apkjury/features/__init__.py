@@ -1,0 +1,1 @@
+"""What a column name means, and its value for an app."""

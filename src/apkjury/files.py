@@ -1,0 +1,58 @@
+"""Writing files so that a failure never damages what was there."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from apkjury.errors import UserError, require
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Fail now, not after the work, if `path` cannot be written or is one of the run's inputs."""
+    target = Path(path)
+    for source in map(Path, inputs):
+        same = target.exists() and source.exists() and target.samefile(source)
+        require(not same, f"Cannot write {path}: it is an input of this run.")
+    with _draft(path):
+        pass
+
+
+@contextmanager
+def atomic_write(path: PathLike, *, private: bool = False) -> Iterator[Path]:
+    """Yield a draft to write, which replaces `path` only once it is whole and on disk.
+
+    A private file is readable by its owner alone from the start.
+    """
+    with _draft(path, 0o600 if private else 0o666) as (draft, target):
+        if target.exists() and not private:
+            draft.chmod(target.stat().st_mode)
+        yield draft
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+
+
+def write_bytes(path: PathLike, content: bytes, *, private: bool = False) -> None:
+    """Replace a file's content atomically."""
+    with atomic_write(path, private=private) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def _draft(path: PathLike, mode: int = 0o666) -> Iterator[tuple[Path, Path]]:
+    target = Path(path).resolve()
+    require(target.is_file() or not target.exists(), f"Cannot write {path}: it is not a file.")
+    draft = target.with_name(f".{secrets.token_hex(6)}.part")
+    try:
+        draft.touch(mode, exist_ok=False)
+        try:
+            yield draft, target
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error

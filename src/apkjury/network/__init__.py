@@ -1,0 +1,1 @@
+"""The network: its parameters, the training kernel and pre-training."""

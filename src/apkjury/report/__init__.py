@@ -1,0 +1,1 @@
+"""Render a result document for a terminal or as HTML."""

@@ -1,0 +1,1 @@
+"""What each result document shows, as blocks that every renderer understands."""

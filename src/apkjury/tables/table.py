@@ -1,0 +1,56 @@
+"""The feature table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from apkjury.arrays import Bools, Ints, Sparse
+from apkjury.features.feature import Feature
+from apkjury.results.document import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Apps by features, with a label for each app."""
+
+    values: Sparse
+    """Rows x features: finite float32, with sorted int32 indices and no stored zeros."""
+    features: tuple[Feature, ...]
+    labels: Ints
+    """int8 `MALWARE`, `BENIGN` or `UNLABELLED`."""
+    extras: pl.DataFrame
+    """The columns that are no features (identifiers, dates, categories); there may be none."""
+    sources: tuple[Source, ...]
+    source_of_row: Ints
+    """Each row's index into `sources`."""
+    known: Bools
+    """Sources x features: false where a pooled table lacked the column, which then holds 0."""
+    complete: bool = False
+    """True for a table made by `extract`, where a column that it lacks is 0, not unknown."""
+    notes: tuple[str, ...] = ()
+    """What the reader left out or filled in."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Ints) -> Self:
+        """The table of these rows."""
+        return replace(
+            self,
+            values=self.values[rows],
+            labels=self.labels[rows],
+            extras=self.extras[rows] if self.extras.width else self.extras,
+            source_of_row=self.source_of_row[rows],
+        )
+
+    def keep(self, columns: Sequence[int] | Ints) -> Self:
+        """The table of these features."""
+        return replace(
+            self,
+            values=self.values[:, columns].sorted_indices(),
+            features=tuple(self.features[column] for column in columns),
+            known=self.known[:, columns],
+            complete=False,
+        )

@@ -1,0 +1,1 @@
+"""Many apps on all cores, to a table or to verdicts."""
