@@ -59,6 +59,11 @@ def identify(columns: Sequence[str]) -> tuple[Feature, ...]:
     return tuple(features[index] for index in range(len(columns)))
 
 
+def key_of(column: str) -> Key | None:
+    """The key of a column whose prefix says its kind, as `extract` writes them."""
+    return _spelled(tidy(column))
+
+
 def tidy(column: str) -> str:
     """A column name without stray spaces, and with the public tables' misspellings mended."""
     text = " ".join(column.split())

@@ -1,0 +1,186 @@
+"""A ZIP file, read as leniently as Android reads it.
+
+`zipfile` rejects archives that Android installs, and `apk-info` tells neither an entry's size
+before it inflates it nor what was odd about it.
+"""
+
+import io
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from isal import isal_zlib
+
+from apkjury.apk import limits
+from apkjury.apk.limits import NotAnApp, Unreadable, within
+from apkjury.apk.notes import Notes
+
+LOCAL_MAGIC = b"PK\3\4"
+STORED, DEFLATED = 0, 8
+_END = struct.Struct("<12xII2x")
+_END64 = struct.Struct("<4s36xQQ")
+_CENTRAL = struct.Struct("<4s2xHHH4xIIIHHH8xI")
+_LOCAL = struct.Struct("<4s2xHH16xHH")
+_NEWEST_VERSION = 63
+_IN_ZIP64 = 0xFFFFFFFF
+_PIECE = 4 * limits.MB
+_ENCRYPTED = "ZIP encryption flag, ignored"
+
+
+class Entry(NamedTuple):
+    name: str
+    method: int
+    encrypted: bool
+    crc: int
+    size: int
+    offset: int
+
+
+class Archive:
+    """The entries of an open file. Oddities go to `notes` as they are met."""
+
+    def __init__(self, file: BinaryIO, notes: Notes) -> None:
+        self._file, self._notes = file, notes
+        self.length = file.seek(0, io.SEEK_END)
+        self.entries: dict[str, Entry] = {}
+        self._repeated: set[str] = set()
+        for count, entry in enumerate(self._directory(), 1):
+            within(count, limits.ENTRIES, "The archive", "entries")
+            if self.entries.setdefault(entry.name, entry) is not entry:
+                self._repeated.add(entry.name)
+                notes.add("Several ZIP entries of one name", entry.name)
+        if self.entries and self._at(0, 4) != LOCAL_MAGIC:
+            notes.add("Data before the first ZIP entry, not analysed")
+
+    def read(self, entry: Entry, limit: int) -> bytearray:
+        """An entry's content, if it is no larger than the limit."""
+        within(entry.size, limit, f"The inflated size of {entry.name}")
+        content = bytearray()
+        for piece in self.pieces(entry):
+            content += piece
+        if isal_zlib.crc32(content) != entry.crc:
+            self._notes.add("Wrong ZIP checksum, ignored", entry.name)
+        return content
+
+    def pieces(self, entry: Entry) -> Iterator[bytes]:
+        """An entry's content bit by bit, never more than the size that it declares."""
+        if entry.name in self._repeated:
+            raise Unreadable(f"The archive holds {entry.name} twice, which Android refuses.")
+        cause = "is encrypted or damaged" if entry.encrypted else "is damaged"
+        start, left = self._start(entry), entry.size
+        try:
+            for piece in (
+                self._inflate(start) if entry.method == DEFLATED else self._copy(start, left)
+            ):
+                left -= len(piece)
+                if left < 0:
+                    raise Unreadable(f"{entry.name} inflates past the size that it declares.")
+                yield piece
+        except isal_zlib.error as error:
+            raise Unreadable(f"{entry.name} {cause}: it cannot be inflated.") from error
+        if left:
+            raise Unreadable(f"{entry.name} {cause}: it ends early.")
+
+    def peek(self, entry: Entry) -> bytes:
+        """An entry's first four bytes, or fewer where they cannot be had."""
+        try:
+            start = self._start(entry)
+            if entry.method != DEFLATED:
+                return self._at(start, min(entry.size, 4))
+            return isal_zlib.decompressobj(-15).decompress(self._at(start, 512), 4)
+        except (Unreadable, isal_zlib.error):
+            self._notes.add("Damaged ZIP entry, not analysed", entry.name)
+            return b""
+
+    def _at(self, offset: int, size: int) -> bytes:
+        self._file.seek(min(offset, self.length))
+        return self._file.read(size)
+
+    def _copy(self, start: int, size: int) -> Iterator[bytes]:
+        for done in range(0, size, _PIECE):
+            yield self._at(start + done, min(_PIECE, size - done))
+
+    def _inflate(self, position: int) -> Iterator[bytes]:
+        # The stream marks its own end, so a false compressed size does no harm.
+        stream = isal_zlib.decompressobj(-15)
+        while not stream.eof:
+            packed = stream.unconsumed_tail
+            if not packed:
+                packed = self._at(position, _PIECE // 16)
+                position += len(packed)
+            piece = stream.decompress(packed, _PIECE)
+            if not packed and not piece:
+                return
+            yield piece
+
+    def _start(self, entry: Entry) -> int:
+        header = self._at(entry.offset, _LOCAL.size).ljust(_LOCAL.size, b"\0")
+        magic, flags, method, name_size, extra_size = _LOCAL.unpack(header)
+        if magic != LOCAL_MAGIC:
+            raise Unreadable(f"{entry.name} is damaged: it is not where the ZIP directory says.")
+        if method != entry.method:
+            self._notes.add("ZIP headers that disagree, read by the central one", entry.name)
+        if flags & 1:
+            self._notes.add(_ENCRYPTED, entry.name)
+        return entry.offset + _LOCAL.size + int(name_size + extra_size)
+
+    def _directory(self) -> Iterator[Entry]:
+        size, offset = self._find_directory()
+        within(size, limits.DIRECTORY_BYTES, "The ZIP directory")
+        listing, position = self._at(offset, size), 0
+        while position < size:
+            if not listing.startswith(b"PK\1\2", position) or position + 46 > len(listing):
+                raise Unreadable("The ZIP directory is damaged.")
+            entry, position = self._entry(listing, position)
+            yield entry
+
+    def _find_directory(self) -> tuple[int, int]:
+        tail_start = max(0, self.length - _END.size - 0xFFFF)
+        tail = self._at(tail_start, _END.size + 0xFFFF)
+        end = tail.rfind(b"PK\5\6", 0, max(0, len(tail) - _END.size + 4))
+        starts_as_zip = self._at(0, 4) == LOCAL_MAGIC
+        if end < 0 and starts_as_zip:
+            raise Unreadable("The file is cut short: it has no ZIP directory.")
+        if end < 0:
+            raise NotAnApp("The file is no ZIP archive." if self.length else "The file is empty.")
+        size, offset = _END.unpack_from(tail, end)
+        locator = self._at(max(0, tail_start + end - 20), 16)
+        if locator.startswith(b"PK\6\7"):
+            record = self._at(int.from_bytes(locator[8:], "little"), _END64.size)
+            if record.startswith(b"PK\6\6") and len(record) == _END64.size:
+                _, size, offset = _END64.unpack(record)
+        if not starts_as_zip and self._at(offset, 4) != b"PK\1\2":
+            raise NotAnApp("The file is no ZIP archive, or an empty one.")
+        return size, offset
+
+    def _entry(self, listing: bytes, position: int) -> tuple[Entry, int]:
+        fields = _CENTRAL.unpack_from(listing, position)
+        _, version, flags, method, crc, packed_size, size, *lengths, offset = fields
+        extra_start = position + _CENTRAL.size + lengths[0]
+        name = listing[position + _CENTRAL.size : extra_start].decode(errors="backslashreplace")
+        places = [size, packed_size, offset]
+        if lengths[1]:
+            self._read_extra(listing[extra_start : extra_start + lengths[1]], name, places)
+        if method not in (STORED, DEFLATED):
+            self._notes.add("Unknown ZIP compression method, read as stored", name)
+        if flags & 1:
+            self._notes.add(_ENCRYPTED, name)
+        if version & 0xFF > _NEWEST_VERSION or version >> 8 > 30:
+            self._notes.add("Impossible ZIP version, ignored", name)
+        entry = Entry(name, method, bool(flags & 1), crc, places[0], places[2])
+        return entry, position + _CENTRAL.size + sum(lengths)
+
+    def _read_extra(self, extra: bytes, name: str, places: list[int]) -> None:
+        """Fill in the sizes and offset that ZIP64 moved into the extra field."""
+        position = 0
+        while position + 4 <= len(extra):
+            tag, size = struct.unpack_from("<HH", extra, position)
+            body = extra[position + 4 : position + 4 + size]
+            if len(body) < size:
+                self._notes.add("Broken ZIP extra field, ignored", name)
+            elif tag == 1:
+                moved = [i for i, value in enumerate(places) if value == _IN_ZIP64]
+                wide = struct.unpack_from(f"<{size // 8}Q", body)
+                for index, value in zip(moved, wide, strict=False):
+                    places[index] = value
+            position += 4 + size

@@ -1,0 +1,155 @@
+"""The methods that an app's code refers to, and the texts in it, from the DEX tables alone."""
+
+import re
+import struct
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from itertools import compress
+
+import msgspec
+
+from apkjury.apk import limits
+from apkjury.apk.limits import Unreadable, within
+from apkjury.apk.notes import Notes
+from apkjury.apk.platform import FRAMEWORK_PACKAGES
+
+MAGIC = b"dex\n"
+_VERSION = re.compile(rb"dex\n(\d{3})\0")
+_FIRST_CONTAINER = 41
+_HEADER_SIZE = 112
+_STRING_IDS, _TYPE_IDS, _METHOD_IDS, _CLASS_DEFS = 56, 64, 88, 96
+_FRAMEWORK = tuple(f"L{package}".encode() for package in FRAMEWORK_PACKAGES)
+# Far above the framework's longest name; it keeps overlapping strings from filling memory.
+_LONGEST_NAME = 300
+
+
+class Lookup(msgspec.Struct, frozen=True):
+    """What to look for in code, beside the framework's methods."""
+
+    strings: dict[str, bytes] = {}
+    """A name for each text, to the bytes that the string pool would hold."""
+    methods: frozenset[str] = frozenset()
+    """`lclass;->name` in lower case. These count even where the app bundles the class."""
+
+
+@dataclass
+class Code:
+    """Gathers what all the DEX files of one app hold."""
+
+    lookup: Lookup
+    notes: Notes
+    strings: set[str] = field(default_factory=set)
+    library_methods: set[str] = field(default_factory=set)
+    own_classes: set[bytes] = field(default_factory=set)
+    """The classes that the app defines inside the framework's packages."""
+    _methods: set[tuple[bytes, bytes]] = field(default_factory=set)
+
+    def framework_methods(self) -> list[str]:
+        """Sorted, as `Lclass;->name`, without those of classes that the app defines."""
+        return sorted(_spell(*pair) for pair in self._methods if pair[0] not in self.own_classes)
+
+    def add(self, name: str, data: bytearray) -> None:
+        """Take in a DEX file, or each of the files of a container."""
+        try:
+            headers = _headers(data)
+            for header in headers:
+                self._add_tables(_Tables(data, header))
+        except (IndexError, ValueError, struct.error) as error:
+            raise Unreadable(f"{name} is damaged: its tables point outside it.") from error
+        if len(headers) > 1:
+            self.notes.add("Several DEX files in one container, all read", name)
+
+    def _add_tables(self, tables: "_Tables") -> None:
+        libraries = {method.partition("->")[0].encode() for method in self.lookup.methods}
+        types = tables.texts(tables.type_names)
+        ours = [name.startswith(_FRAMEWORK) for name in types]
+        self.own_classes.update(types[index] for index in tables.defined if ours[index])
+        self._methods.update(tables.methods_of(types, ours))
+        within(len(self._methods), limits.METHODS, "The code", "framework methods")
+        if any(theirs := [name.lower() in libraries for name in types]):
+            found = (_spell(*pair) for pair in tables.methods_of(types, theirs))
+            self.library_methods.update(m for m in found if m.lower() in self.lookup.methods)
+        for name, text in self.lookup.strings.items():
+            if name not in self.strings and tables.has_text(text):
+                self.strings.add(name)
+
+
+def _spell(owner: bytes, name: bytes) -> str:
+    return (owner + b"->" + name).decode(errors="backslashreplace")
+
+
+def _headers(data: bytearray) -> list[int]:
+    """Where each header starts. From version 041 on, one follows another."""
+    starts, position = [], 0
+    while version := _VERSION.match(data, position):
+        starts.append(position)
+        within(len(starts), limits.PARTS, "A DEX container", "files")
+        (size,) = struct.unpack_from("<I", data, position + 32)
+        if not _HEADER_SIZE <= size <= len(data) - position:
+            break
+        if int(version[1]) < _FIRST_CONTAINER:
+            return starts
+        (container_size,) = struct.unpack_from("<I", data, position + _HEADER_SIZE)
+        position += size
+        if position >= container_size:
+            return starts
+    raise ValueError("no whole DEX file here")
+
+
+class _Tables:
+    """Views of one file's tables. Even in a container, offsets count from the very start."""
+
+    def __init__(self, data: bytearray, header: int) -> None:
+        self._data, self._header = data, header
+        self._strings = self._table(_STRING_IDS, 4).cast("I")
+        self.type_names = self._table(_TYPE_IDS, 4).cast("I")
+        self.defined = self._table(_CLASS_DEFS, 32).cast("I")[::8]
+        methods = self._table(_METHOD_IDS, 8)
+        self._owners, self._method_names = methods.cast("H")[::4], methods.cast("I")[1::2]
+        self._starts = sorted(self._strings)
+        self._end = data.index(0, self._content(self._starts[-1])) if self._starts else 0
+
+    def _table(self, field_offset: int, row_size: int) -> memoryview:
+        rows, start = struct.unpack_from("<II", self._data, self._header + field_offset)
+        within(rows, limits.DEX_ROWS, "A DEX table", "rows")
+        if rows and start + rows * row_size > len(self._data):
+            raise ValueError("a table outside the file")
+        return memoryview(self._data)[start : start + rows * row_size]
+
+    def _content(self, start: int) -> int:
+        """Where a string's bytes begin, after its length of up to five bytes."""
+        for position in range(start, start + 5):
+            if self._data[position] < 0x80:
+                return position + 1
+        raise ValueError("an endless string length")
+
+    def texts(self, indices: "memoryview | list[int]") -> list[bytes]:
+        """The strings of these numbers, with an empty one for any that is too long for a name."""
+        data, strings, texts = self._data, self._strings, []
+        for index in indices:
+            start = strings[index]
+            start = start + 1 if data[start] < 0x80 else self._content(start)
+            end = data.find(0, start, start + _LONGEST_NAME)
+            texts.append(bytes(data[start:end]) if end > 0 else b"")
+        return texts
+
+    def methods_of(self, types: list[bytes], chosen: list[bool]) -> set[tuple[bytes, bytes]]:
+        """The class and name of each method whose class is chosen."""
+        wanted = list(map(chosen.__getitem__, self._owners))
+        owners = map(types.__getitem__, compress(self._owners, wanted))
+        names = self.texts(list(compress(self._method_names, wanted)))
+        return {pair for pair in zip(owners, names, strict=True) if pair[1]}
+
+    def has_text(self, text: bytes) -> bool:
+        """Whether some string holds the text. A match in a length, or between strings, is none."""
+        position = self._starts[0] if self._starts else 0
+        while (hit := self._data.find(text, position, self._end)) >= 0:
+            following = bisect_right(self._starts, hit)
+            content = self._content(self._starts[following - 1])
+            if hit < content:
+                position = content
+            elif self._data.find(0, content, hit) < 0:
+                return True
+            else:
+                position = self._starts[following]
+        return False

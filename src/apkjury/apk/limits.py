@@ -1,0 +1,38 @@
+"""The most that one app may ask of the reader, and the errors for apps that cannot be read."""
+
+from apkjury.errors import UserError
+
+MB = 1 << 20
+
+FILE_BYTES = 8192 * MB
+ENTRIES = 250_000
+DIRECTORY_BYTES = 64 * MB
+MANIFEST_BYTES = 64 * MB
+MANIFEST_ITEMS = 500_000
+DEX_BYTES = 128 * MB
+CODE_BYTES = 1024 * MB
+DEX_ROWS = 1_000_000
+METHODS = 200_000
+PARTS = 500
+# An APK is compressed already, so a part of a split set that inflates this much is a bomb.
+PART_RATIO = 50
+RESOURCE_BYTES = 128 * MB
+PROCESS_BYTES = 2048 * MB
+# The time for one app, and how much more a large file gets.
+SECONDS = 60.0
+SECONDS_PER_MB = 0.1
+
+
+class Unreadable(UserError):
+    """The file cannot be read as Android would read it, so it must not be scored."""
+
+
+class NotAnApp(Unreadable):
+    """The file is plainly something else."""
+
+
+def within(amount: int, limit: int, what: str, unit: str = "") -> None:
+    """Refuse an app that is past a limit; without a unit, the amounts are bytes."""
+    if amount > limit:
+        most = f"{limit:,} {unit}" if unit else f"{limit // MB:,} MB"
+        raise Unreadable(f"{what} is past the limit of {most}.")

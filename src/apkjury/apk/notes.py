@@ -1,0 +1,29 @@
+"""What an analyst should hear about an app, beside its features."""
+
+from collections import defaultdict
+
+SHOWN = 3
+
+
+class Notes:
+    """Remarks, each said once with the first few things that it applies to."""
+
+    def __init__(self) -> None:
+        self._subjects: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def add(self, remark: str, subject: str = "") -> None:
+        subjects = self._subjects[remark]
+        if subject:
+            subjects[subject[:200]] = None
+
+    def sentences(self) -> tuple[str, ...]:
+        return tuple(
+            f"{remark}: {some(list(subjects))}." if subjects else f"{remark}."
+            for remark, subjects in self._subjects.items()
+        )
+
+
+def some(names: list[str], shown: int = SHOWN) -> str:
+    """The first few names, and how many more there are."""
+    rest = len(names) - shown
+    return ", ".join(names[:shown]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,0 +1,189 @@
+"""From a file to the facts of an app. Nothing in the app is ever run."""
+
+import hashlib
+import re
+import tempfile
+from pathlib import Path
+
+from apkjury.apk import dex, limits
+from apkjury.apk.archive import LOCAL_MAGIC, Archive, Entry
+from apkjury.apk.identity import read_identity
+from apkjury.apk.limits import NotAnApp, Unreadable, within
+from apkjury.apk.manifest import Manifest, read_manifest
+from apkjury.apk.notes import Notes, some
+from apkjury.apk.platform import protection_levels
+from apkjury.results.apps import App
+
+_MANIFEST = "AndroidManifest.xml"
+_LOADED_DEX = re.compile(r"classes([2-9]|[1-9][0-9]{1,8})?\.dex")
+_EMBEDDED = {
+    dex.MAGIC: "Embedded DEX code, not analysed",
+    LOCAL_MAGIC: "Embedded APK, JAR or ZIP, not analysed",
+    b"\x7fELF": "Native code, not analysed",
+}
+_BY_SUFFIX = {".apk": _EMBEDDED[LOCAL_MAGIC], ".so": _EMBEDDED[b"\x7fELF"]}
+# Android loads its own class first, so an app that defines one of these still calls the real one.
+# Every release has these, so no compiler has a reason to bundle a stub of them.
+_SHADOWING = re.compile(
+    rb"L(java/lang/(Class|Runtime|System|reflect/Method)|javax/crypto/Cipher"
+    rb"|android/telephony/(Sms|Telephony)Manager|android/content/(Context|pm/PackageManager)"
+    rb"|dalvik/system/(Dex|Path)ClassLoader);"
+)
+
+
+def read_app(path: Path, lookup: dex.Lookup) -> App:
+    """Read an APK or a split set, or raise `Unreadable`. `triage.workers` isolates this call."""
+    reading = _Reading(lookup)
+    with path.open("rb") as file:
+        archive = Archive(file, reading.notes)
+        within(archive.length, limits.FILE_BYTES, "The file")
+        if _MANIFEST in archive.entries:
+            reading.add_apk(path, archive)
+        else:
+            reading.add_split_set(archive)
+        file.seek(0)
+        return reading.app(path, hashlib.file_digest(file, "sha256").hexdigest(), archive.length)
+
+
+def shown_path(path: Path) -> str:
+    """A path as valid text, whatever bytes its name has."""
+    return bytes(path).decode(errors="backslashreplace")
+
+
+class _Reading:
+    """The union of an app's parts."""
+
+    def __init__(self, lookup: dex.Lookup) -> None:
+        self.notes = Notes()
+        self._code = dex.Code(lookup, self.notes)
+        self._manifests: list[Manifest] = []
+        self._signers: list[str] = []
+        self._code_bytes = 0
+
+    def add_split_set(self, archive: Archive) -> None:
+        parts = _parts(archive)
+        for entry in parts:
+            with tempfile.TemporaryDirectory() as folder:
+                self._add_part(archive, entry, Path(folder, "part.apk"))
+        if all(manifest.split for manifest in self._manifests):
+            raise Unreadable("The split set lacks its base APK.")
+        for entry in parts:
+            self.notes.add("A split set, read as the union of its parts", entry.name)
+        self._note_embedded(archive, parts)
+
+    def _add_part(self, archive: Archive, entry: Entry, path: Path) -> None:
+        with path.open("w+b") as file:
+            file.writelines(archive.pieces(entry))
+            file.flush()
+            try:
+                part = Archive(file, self.notes)
+                if _MANIFEST not in part.entries:
+                    raise Unreadable("It has no manifest, and nested archives are not opened.")
+                self.add_apk(path, part)
+            except Unreadable as error:
+                locked = " The archive may have a password." if entry.encrypted else ""
+                raise Unreadable(f"In {entry.name}: {error}{locked}") from error
+        packages = sorted({manifest.package for manifest in self._manifests})
+        if len(packages) > 1:
+            raise Unreadable(f"The archive holds several apps ({some(packages)}). Unpack it first.")
+
+    def add_apk(self, path: Path, archive: Archive) -> None:
+        entry = archive.entries[_MANIFEST]
+        manifest = read_manifest(bytes(archive.read(entry, limits.MANIFEST_BYTES)), self.notes)
+        self._note_embedded(archive, [entry, *self._add_code(archive)])
+        if not self._signers:
+            self._signers, version_name = read_identity(path, archive, self.notes)
+            manifest.version_name = manifest.version_name or version_name
+        self._manifests.append(manifest)
+
+    def _add_code(self, archive: Archive) -> list[Entry]:
+        matches = filter(None, map(_LOADED_DEX.fullmatch, archive.entries))
+        files = {int(match[1] or 1): archive.entries[match[0]] for match in matches}
+        self._code_bytes += sum(entry.size for entry in files.values())
+        within(self._code_bytes, limits.CODE_BYTES, "The inflated size of the code")
+        for place, (number, entry) in enumerate(sorted(files.items()), 1):
+            data = archive.read(entry, limits.DEX_BYTES)
+            if data.startswith(dex.MAGIC):
+                self._code.add(entry.name, data)
+            elif number == 1:
+                raise Unreadable(f"{entry.name} is damaged: it is no DEX file.")
+            else:
+                self.notes.add("Named .dex but no DEX file, not analysed", entry.name)
+            if place != number:
+                self.notes.add("Code after a gap in the DEX numbering, read anyway", entry.name)
+            del data  # before the next one is inflated
+        return list(files.values())
+
+    def _note_embedded(self, archive: Archive, analysed: list[Entry]) -> None:
+        known = {entry.name for entry in analysed}
+        for name, entry in archive.entries.items():
+            if name in known or not entry.size:
+                continue
+            suffix = name[name.rfind(".") :].lower()
+            if remark := _EMBEDDED.get(archive.peek(entry)) or _BY_SUFFIX.get(suffix):
+                self.notes.add(remark, name)
+            elif suffix == ".dex":
+                self.notes.add("Named .dex but no DEX file, not analysed", name)
+
+    def _note_whole(self, base: Manifest) -> None:
+        if base.split:
+            self.notes.add("Only one part of a split set, so the rest is unseen", base.split)
+        if not self._code_bytes:
+            self.notes.add("The app has no DEX code")
+        for name in sorted(filter(_SHADOWING.match, self._code.own_classes)):
+            remark = "Defines framework classes itself, so their methods are left out"
+            self.notes.add(remark, name.decode(errors="backslashreplace"))
+
+    def app(self, path: Path, sha256: str, size: int) -> App:
+        parts = self._manifests
+        base = min(parts, key=lambda manifest: bool(manifest.split))
+        self._note_whole(base)
+        permissions = sorted({name for part in parts for name in part.permissions})
+        own = {name: level for part in parts for name, level in part.own_levels.items()}
+        levels = own | protection_levels()
+        components: dict[str, list[str]] = {}
+        for kind, name in sorted({pair for part in parts for pair in part.components}):
+            components.setdefault(kind, []).append(name)
+        return App(
+            path=shown_path(path),
+            sha256=sha256,
+            size=size,
+            package=base.package,
+            version_name=base.version_name,
+            version_code=base.version_code,
+            min_sdk=base.min_sdk,
+            target_sdk=base.target_sdk,
+            signers=self._signers,
+            permissions=permissions,
+            protection_levels={name: levels.get(name, "unknown") for name in permissions},
+            intents=sorted({name for part in parts for name in part.intents}),
+            components=components,
+            hardware=sorted({name for part in parts for name in part.hardware}),
+            apis=self._code.framework_methods(),
+            library_methods=sorted(self._code.library_methods),
+            strings=sorted(self._code.strings),
+            notes=self.notes.sentences(),
+        )
+
+
+def _parts(archive: Archive) -> list[Entry]:
+    """The APKs inside an archive that has no manifest of its own."""
+    if (
+        "base/manifest/AndroidManifest.xml" in archive.entries
+        or "BundleConfig.pb" in archive.entries
+    ):
+        raise Unreadable(
+            "This is an Android App Bundle (.aab), which no device installs. "
+            "Make APKs of it with `bundletool build-apks`."
+        )
+    parts = [
+        entry
+        for name, entry in sorted(archive.entries.items())
+        if name.lower().endswith(".apk") and not name.startswith("__MACOSX/")
+    ]
+    if not parts:
+        raise NotAnApp(f"The archive holds no {_MANIFEST} and no APK.")
+    within(len(parts), limits.PARTS, "The split set", "parts")
+    most = min(limits.FILE_BYTES, max(64 * limits.MB, limits.PART_RATIO * archive.length))
+    within(sum(entry.size for entry in parts), most, "The inflated size of the split set")
+    return parts

@@ -1,0 +1,52 @@
+"""An app's features: what to look for in its code, and the columns that its facts set."""
+
+from collections.abc import Iterable, Iterator
+
+from apkjury.apk.dex import Lookup
+from apkjury.features.feature import Feature
+from apkjury.features.keys import plain_name
+from apkjury.features.meaning import LIBRARY_METHODS, extracted
+from apkjury.features.vocabulary import words
+from apkjury.results.apps import App
+
+
+def lookup_for(features: Iterable[Feature] = ()) -> Lookup:
+    """What `extract` looks for in code, and whatever else these features need."""
+    # Drebin writes class names with dots, where code has slashes.
+    strings = {
+        name: (name if "/" in name else name.replace(".", "/")).encode()
+        for name in words("strings")
+    }
+    methods = set(LIBRARY_METHODS)
+    for feature in features:
+        name = plain_name(feature)
+        if feature.kind == "string" and not extracted(feature):
+            strings[name] = _modified_utf8(name)
+        elif feature.kind == "api" and not extracted(feature):
+            methods.add(name)
+    return Lookup(strings, frozenset(methods))
+
+
+def columns_of(app: App) -> Iterator[str]:
+    """The name of each column that is 1 for this app, in a form that says its own kind."""
+    for prefix, names in (("permission", app.permissions), ("intent", app.intents)):
+        # Without a dot, the column would stand for every name that ends so.
+        yield from (f"{prefix}:{'' if '.' in name else '.'}{_one_line(name)}" for name in names)
+    for prefix, names in (
+        ("hardware", app.hardware),
+        *app.components.items(),
+        ("api", app.apis),
+        ("api", app.library_methods),
+    ):
+        yield from (f"{prefix}:{_one_line(name)}" for name in names)
+    yield from (f"string:{name}" for name in app.strings)
+
+
+def _one_line(name: str) -> str:
+    return name if name.isprintable() else name.encode("unicode_escape").decode()
+
+
+def _modified_utf8(text: str) -> bytes:
+    """DEX encodes each UTF-16 unit by itself, and NUL as two bytes."""
+    units = memoryview(text.encode("utf-16-le", "surrogatepass")).cast("H")
+    return "".join(map(chr, units)).encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")

@@ -1,0 +1,56 @@
+"""The results of `inspect` and `extract`."""
+
+from apkjury.results.document import Record, Result
+
+
+class App(Result, kw_only=True):
+    """The facts of one app. Lists are sorted, and `notes` tells what else was seen."""
+
+    path: str
+    sha256: str
+    size: int
+    package: str
+    version_name: str | None
+    version_code: int | None
+    min_sdk: int | None
+    target_sdk: int | None
+    signers: list[str]
+    """The SHA-256 of each certificate that the app presents. Signatures are not verified."""
+    permissions: list[str]
+    protection_levels: dict[str, str]
+    intents: list[str]
+    """The actions and categories of its intent filters."""
+    components: dict[str, list[str]]
+    """Classes by `activity`, `service`, `receiver` and `provider`."""
+    hardware: list[str]
+    apis: list[str]
+    """The framework methods that its code refers to, as `Lclass;->name`."""
+    library_methods: list[str]
+    """Those of the other methods looked for that its code refers to."""
+    strings: list[str]
+    """Those of the texts looked for that its code holds."""
+
+
+class Failure(Record):
+    """A file that could not be read."""
+
+    path: str
+    error: str
+
+
+class Extraction(Result, kw_only=True):
+    """What `extract` wrote."""
+
+    output: str
+    rows: int
+    malware: int
+    benign: int
+    unlabelled: int
+    features: dict[str, int]
+    """The number of columns of each kind."""
+    duplicates: int
+    """Files left out because another has the same bytes."""
+    resumed: int
+    """Files that an interrupted run had read already."""
+    failures: list[Failure]
+    seconds: float

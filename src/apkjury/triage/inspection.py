@@ -1,0 +1,23 @@
+"""The facts of one app."""
+
+from pathlib import Path
+
+from apkjury.errors import UserError, require
+from apkjury.features.of_app import lookup_for
+from apkjury.files import PathLike
+from apkjury.results.apps import App
+from apkjury.triage.workers import Readers
+
+
+def inspect(path: PathLike) -> App:
+    """Read an APK or a split set, without running any of it.
+
+    >>> inspect("app.apk").permissions  # doctest: +SKIP
+    ['android.permission.INTERNET']
+    """
+    require(not Path(path).is_dir(), f"{path} is a folder: name one app, or use `scan`.")
+    with Readers(files=1) as readers:
+        ((_, reply),) = readers.read([Path(path)], lookup_for())
+    if reply.app is None:
+        raise UserError(f"Cannot read {path}: {reply.error}")
+    return reply.app
