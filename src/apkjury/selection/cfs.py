@@ -1,0 +1,73 @@
+"""Correlation-based feature selection (Hall, 1999), as Weka computes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from apkjury.arrays import Floats
+from apkjury.selection.counts import Counts
+from apkjury.selection.rankers import symmetrical_uncertainty
+from apkjury.selection.rows import Rows
+from apkjury.selection.search import best_first
+
+NEGLIGIBLE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class _Subset:
+    relevance: Floats
+    redundancy: Callable[[int], Floats]
+    overlaps: Floats
+    """Each feature's summed redundancy with the members."""
+    numerator: float = 0.0
+    denominator: float = 0.0
+
+    def merits(self) -> Floats:
+        spread = np.sqrt(self.denominator + 1 + 2 * self.overlaps)
+        return np.asarray((self.numerator + self.relevance) / spread)
+
+    def plus(self, feature: int) -> "_Subset":
+        return _Subset(
+            self.relevance,
+            self.redundancy,
+            self.overlaps + self.redundancy(feature),
+            self.numerator + self.relevance[feature],
+            self.denominator + 1 + 2 * self.overlaps[feature],
+        )
+
+
+def cfs(counts: Counts, *, locally_predictive: bool = True) -> tuple[tuple[int, ...], float]:
+    """The chosen features and their merit."""
+    relevance = _as_weka_keeps(symmetrical_uncertainty(counts), 0)
+    redundancy = cache(lambda other: _as_weka_keeps(symmetrical_uncertainty(counts, other), 1))
+    empty = _Subset(relevance, redundancy, np.zeros(counts.width))
+    features, merit = best_first(empty, 0.0)
+    if not (locally_predictive and features):
+        return features, merit
+
+    chosen, closest = list(features), np.max([redundancy(each) for each in features], axis=0)
+    order = np.argsort(-relevance, kind="stable")
+    for feature in order[(closest <= relevance)[order]].tolist():
+        if closest[feature] <= relevance[feature] and feature not in chosen:
+            chosen.append(feature)
+            closest = np.maximum(closest, redundancy(feature))
+    subset = empty
+    for feature in chosen:
+        subset = subset.plus(feature)
+    return tuple(chosen), float(subset.numerator / np.sqrt(subset.denominator))
+
+
+def filtered(rows: Rows, seed: int) -> tuple[tuple[int, ...], float]:
+    """CFS, without its last step, on as many rows of each class as the smallest has."""
+    rng = np.random.default_rng(seed)
+    members = [np.flatnonzero(rows.labels == label) for label in range(rows.classes)]
+    smallest = min(map(len, members))
+    kept = np.concatenate([rng.choice(each, smallest, replace=False) for each in members])
+    return cfs(rows.take(np.sort(kept)).counts, locally_predictive=False)
+
+
+def _as_weka_keeps(uncertainty: Floats, negligible_as: float) -> Floats:
+    rounded = uncertainty.astype(np.float32).astype(np.float64)
+    return np.where(uncertainty < NEGLIGIBLE, negligible_as, rounded)

@@ -1,0 +1,152 @@
+"""The counting core: how often each feature occurs in each class, and with each other feature.
+
+A feature with L levels has L - 1 indicators; its base level, the one that holds 0, has none. A 0/1
+feature is thus its own indicator. Counts of 0/1 features add up across tables, which lets a
+federation select features without pooling rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from apkjury.arrays import Bools, Floats, Ints, Sparse
+from apkjury.errors import require
+
+
+class PairCounts(Protocol):
+    """A square matrix of co-occurrence counts, or something that makes its rows on demand."""
+
+    def __getitem__(self, indicator: int, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """All that the rankers, `logistic` and `cfs` need to know of a table."""
+
+    classes: Ints
+    """The rows of each class."""
+    present: Ints
+    """Classes x indicators: the rows that have each."""
+    pairs: PairCounts | None = None
+    """Indicators x indicators: the rows that have both."""
+    further: tuple[int, ...] = ()
+    """Indicator i is feature i's first. This names the feature of each indicator after those."""
+
+    def __add__(self, other: "Counts") -> "Counts":
+        require(
+            self.present.shape == other.present.shape and not (self.further or other.further),
+            "Only counts of the same 0/1 features can be added.",
+        )
+        both = self.pairs is not None and other.pairs is not None
+        pairs = np.asarray(self.pairs) + np.asarray(other.pairs) if both else None
+        return Counts(self.classes + other.classes, self.present + other.present, pairs)
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.classes.sum())
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return int(self.present.shape[1]) - len(self.further)
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The feature of each indicator."""
+        return np.concatenate([np.arange(self.width), np.array(self.further, np.int64)])
+
+    @cached_property
+    def cells(self) -> Ints:
+        """Classes x levels: every feature's table against the class, base levels last."""
+        return self.with_base_levels(self.present, self.classes)
+
+    @cached_property
+    def level_sizes(self) -> Ints:
+        return np.asarray(self.cells.sum(axis=0))
+
+    @cached_property
+    def varying(self) -> Bools:
+        """False for a feature whose rows all lie in one level."""
+        return self.by_feature(self.level_sizes > 0) > 1
+
+    @cached_property
+    def entropies(self) -> Floats:
+        """Each feature's entropy."""
+        return (n_log_n(self.rows) - self.by_feature(n_log_n(self.level_sizes))) / self.rows
+
+    def indicators_of(self, feature: int) -> list[int]:
+        return [feature, *(self.width + i for i, own in enumerate(self.further) if own == feature)]
+
+    def with_base_levels(self, present: Ints, totals: Ints) -> Ints:
+        """Extend groups x indicators counts by the rest of each group, for each feature."""
+        base = totals[:, None] - present[:, : self.width]
+        np.subtract.at(base.T, self.owners[self.width :], present[:, self.width :].T)
+        return np.hstack([present, base])
+
+    def by_feature(self, by_level: Any) -> Floats:
+        """Sum a figure over the levels of each feature."""
+        indicators = len(self.owners)
+        return np.asarray(np.bincount(self.owners, by_level[:indicators]) + by_level[indicators:])
+
+    def together(self, indicator: int) -> Ints:
+        """The rows that have this indicator and each other one."""
+        assert self.pairs is not None
+        return np.asarray(self.pairs[indicator], np.int64)
+
+    def cells_against(self, feature: int) -> Ints:
+        """Like `cells`, with one feature's levels in place of the classes."""
+        own = self.indicators_of(feature)
+        inside = self.with_base_levels(
+            np.array([self.together(each) for each in own]), self.level_sizes[own]
+        )
+        return np.vstack([inside, self.level_sizes - inside.sum(axis=0)])
+
+    def information(self, cells: Ints) -> Floats:
+        """Each feature's mutual information with whatever the rows of `cells` stand for."""
+        groups = cells[:, [*self.indicators_of(0), len(self.owners)]].sum(axis=1)
+        gain = (total_entropy(groups) - self.by_feature(total_entropy(cells))) / self.rows
+        return np.asarray(np.maximum(gain, 0))
+
+
+class BitColumns:
+    """Co-occurrence counts on demand, from columns packed 64 rows to a word."""
+
+    def __init__(self, indicators: Sparse) -> None:
+        self._indicators = indicators
+
+    @cached_property
+    def _words(self) -> Ints:
+        starts, (rows, width) = self._indicators.indptr, self._indicators.shape
+        bits = np.uint64(1) << np.arange(rows, dtype=np.uint64) % np.uint64(64)
+        merged = np.append(starts[:-1:64], starts[-1])
+        # SciPy sums the entries that share a cell, and a sum of distinct bits is their union.
+        entries = np.repeat(bits, np.diff(starts)), self._indicators.indices, merged
+        return np.asarray(csr_array(entries, (len(merged) - 1, width)).toarray())
+
+    def __getitem__(self, indicator: int) -> Ints:
+        shared = self._words[np.flatnonzero(self._words[:, indicator])]
+        shared &= shared[:, [indicator]]
+        return np.asarray(np.bitwise_count(shared).sum(axis=0, dtype=np.uint32))
+
+
+def count_indicators(
+    indicators: Sparse, labels: Ints, classes: int, further: tuple[int, ...] = ()
+) -> Counts:
+    """Count a CSR matrix of ones. Its pair counts are made when they are first needed."""
+    # float32 counts exactly up to 2^24, and spares a table a converted copy.
+    exact = np.float32 if len(labels) <= 1 << 24 else np.float64
+    present = np.array([(labels == each).astype(exact) @ indicators for each in range(classes)])
+    sizes = np.bincount(labels, minlength=classes)
+    return Counts(sizes, present.astype(np.int64), BitColumns(indicators), further)
+
+
+def n_log_n(counts: Any) -> Floats:
+    return np.asarray(counts * np.log2(np.maximum(counts, 1)))
+
+
+def total_entropy(counts: Ints) -> Floats:
+    """The entropy in bits of each column of counts, times the column's sum."""
+    return np.asarray(n_log_n(counts.sum(axis=0)) - n_log_n(counts).sum(axis=0))

@@ -1,0 +1,168 @@
+"""Labelled rows in the form that the selectors count."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from apkjury.arrays import UNLABELLED, Floats, Ints, Sparse
+from apkjury.errors import require
+from apkjury.selection.counts import Counts, count_indicators
+from apkjury.selection.cuts import mdl_cuts
+from apkjury.tables.identity import row_hashes
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A CSR matrix without stored zeros, and classes numbered from 0."""
+
+    values: Sparse
+    labels: Ints
+    classes: int
+
+    @classmethod
+    def of(cls, values: Any, labels: Any) -> "Rows":
+        """Check dense or sparse rows and their class numbers, and leave out unlabelled rows."""
+        values, labels = _as_csr(values), np.asarray(labels)
+        require(
+            labels.shape == values.shape[:1],
+            f"There are {values.shape[0]:,} rows but {labels.size:,} labels.",
+        )
+        require(
+            labels.dtype.kind in "biuf"
+            and ((labels >= UNLABELLED) & (labels // 1 == labels)).all(),
+            "Labels must be class numbers from 0, or -1 for a row without one.",
+        )
+        labels = labels.astype(np.int64)
+        if (labels == UNLABELLED).any():
+            values, labels = values[labels != UNLABELLED], labels[labels != UNLABELLED]
+        if labels.max(initial=0) > 1:
+            labels = np.unique(labels, return_inverse=True)[1]
+        return cls(values, labels, int(labels.max(initial=1)) + 1)
+
+    def take(self, rows: Ints) -> "Rows":
+        return Rows(self.values[rows], self.labels[rows], self.classes)
+
+    @cached_property
+    def numeric(self) -> Ints:
+        """The columns that hold a value other than 0 and 1."""
+        other = self.values.data != 1
+        require(np.isfinite(self.values.data[other]).all(), "Feature values must be finite.")
+        return np.flatnonzero(np.bincount(self.values.indices[other]))
+
+    @cached_property
+    def _numeric_entries(self) -> dict[int, tuple[Ints, Ints]]:
+        """For each numeric column, its rows that are not 0 and their places in `values.data`."""
+        if not len(self.numeric):
+            return {}
+        places = np.arange(self.values.nnz), self.values.indices, self.values.indptr
+        columns = csr_array(places, self.values.shape)[:, self.numeric].tocsc()
+        rows, entries = (np.split(a, columns.indptr[1:-1]) for a in (columns.indices, columns.data))
+        return dict(zip(self.numeric.tolist(), zip(rows, entries, strict=True), strict=True))
+
+    def numeric_cells(self, column: int) -> tuple[Floats, Ints]:
+        """A numeric column's ascending distinct values, and their classes x values counts."""
+        rows, entries = self._numeric_entries[column]
+        values, levels = np.unique(np.append(self.values.data[entries], 0), return_inverse=True)
+        flat = self.labels[rows] * len(values) + levels[:-1]
+        cells = np.bincount(flat, minlength=self.classes * len(values)).reshape(self.classes, -1)
+        cells[:, levels[-1]] = self._class_sizes - cells.sum(axis=1)
+        seen = cells.any(axis=0)
+        return values[seen], cells[:, seen]
+
+    @cached_property
+    def _class_sizes(self) -> Ints:
+        return np.bincount(self.labels, minlength=self.classes)
+
+    @cached_property
+    def _coded(self) -> tuple[Sparse, tuple[int, ...]]:
+        """The rows as indicators, and the features of those beyond each feature's first."""
+        if not len(self.numeric):
+            return self.values, ()
+        (height, width), further = self.values.shape, list[int]()
+        ones, indices = np.ones(self.values.nnz, np.float32), self.values.indices.copy()
+        for column, (_, entries) in self._numeric_entries.items():
+            cuts = mdl_cuts(*self.numeric_cells(column))
+            levels, base = np.searchsorted(cuts, self.values.data[entries]), (cuts < 0).sum()
+            own = np.append(column, width + len(further) + np.arange(len(cuts) - 1))
+            further += [column] * (len(own) - 1)
+            ones[entries] = levels != base
+            indices[entries] = own[np.where(levels == base, 0, levels - (levels > base))]
+        shape = height, width + len(further)
+        indicators = csr_array((ones, indices, self.values.indptr.copy()), shape)
+        indicators.eliminate_zeros()
+        return indicators, tuple(further)
+
+    @cached_property
+    def counts(self) -> Counts:
+        indicators, further = self._coded
+        return count_indicators(indicators, self.labels, self.classes, further)
+
+    def distinct(self) -> "DistinctRows":
+        indicators = self._coded[0]
+        patterns = np.unique(row_hashes(indicators), return_inverse=True)[1]
+        cells = patterns * self.classes + self.labels
+        example = np.empty(cells.max() + 1, np.int64)
+        example[cells] = np.arange(len(cells))
+        weights = np.bincount(cells)
+        kept = example[weights > 0]
+        return DistinctRows(
+            indicators[kept], patterns[kept], self.labels[kept], weights[weights > 0], self.counts
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class DistinctRows:
+    """One row for each pattern of levels and class, in an order that the table's does not affect."""
+
+    indicators: Sparse
+    patterns: Ints
+    labels: Ints
+    weights: Ints
+    counts: Counts
+
+    @cached_property
+    def entries(self) -> tuple[Ints, Ints]:
+        """Where each row starts, and its indicators. Unsigned indices are quicker in Numba."""
+        return self.indicators.indptr.astype(np.uint64), self.indicators.indices.astype(np.uint32)
+
+    @cached_property
+    def _columns(self) -> Sparse:
+        return self.indicators.tocsc()
+
+    def levels(self, feature: int) -> Ints:
+        """Each row's level of a feature, as a column of `counts.cells`."""
+        levels = np.full(len(self.labels), len(self.counts.owners) + feature)
+        starts, rows = self._columns.indptr, self._columns.indices
+        for indicator in self.counts.indicators_of(feature):
+            levels[rows[starts[indicator] : starts[indicator + 1]]] = indicator
+        return levels
+
+
+def _as_csr(values: Any) -> Sparse:
+    values = values if issparse(values) else np.asarray(values)
+    require(
+        values.ndim == 2 and values.shape[1] and values.dtype.kind in "biuf",
+        "The values must be a matrix of numbers with at least one column.",
+    )
+    if not issparse(values):
+        return _from_dense(values)
+    values = values if isinstance(values, csr_array) else csr_array(values)
+    if values.dtype.kind != "f" or not values.has_canonical_format or (values.data == 0).any():
+        values = values.astype(np.result_type(values.dtype, np.float32))
+        values.sum_duplicates()
+        values.eliminate_zeros()
+    return values
+
+
+def _from_dense(values: Any) -> Sparse:
+    """Several times quicker than SciPy's conversion, which would outlast most selectors."""
+    height, width = values.shape
+    places = np.flatnonzero(values != 0)
+    starts = np.searchsorted(places, np.arange(height + 1) * width)
+    rows = np.repeat(np.arange(height), np.diff(starts))
+    columns = places - rows * width
+    data = values[rows, columns].astype(np.result_type(values.dtype, np.float32), copy=False)
+    return csr_array((data, columns, starts), values.shape)
