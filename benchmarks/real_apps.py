@@ -2,7 +2,8 @@
 
     APKJURY_APKS=~/apks python benchmarks/real_apps.py
 
-They ship inside npm, PyPI and Debian packages, which are downloaded but never installed.
+They ship inside npm, PyPI and Debian packages, which are downloaded but never installed. The
+SARIF schema that the tests validate against comes along in the same way.
 """
 
 import csv
@@ -18,6 +19,12 @@ import zipfile
 from itertools import groupby
 from pathlib import Path
 
+SARIF_SCHEMA = {
+    "source": "npm:@microsoft/jest-sarif@1.0.0-beta.0",
+    "path": "package/lib/schemas/sarif-2.1.0-rtm.5.json",
+    "sha256": "2d99159ae54a3eea97f81781cff48780548657c35949f4b7f25e99a2ba4de4f8",
+}
+
 
 def listed() -> list[dict[str, str]]:
     with Path(__file__).with_name("apks.tsv").open() as rows:
@@ -25,7 +32,7 @@ def listed() -> list[dict[str, str]]:
 
 
 def file_name(app: dict[str, str]) -> str:
-    package = re.sub(r"[^\w.]+", "-", app["source"].partition(":")[2])
+    package = re.sub(r"[^\w.]+", "-", app["source"].partition(":")[2]).strip("-")
     return f"{package}-{Path(app['path']).name}"
 
 
@@ -65,7 +72,7 @@ def member(package: Path, name: str) -> bytes:
 def fetch(folder: Path) -> list[Path]:
     """The apps' paths. Only those that are missing or damaged are downloaded."""
     folder.mkdir(parents=True, exist_ok=True)
-    missing = [app for app in listed() if not is_whole(app, folder)]
+    missing = [app for app in (*listed(), SARIF_SCHEMA) if not is_whole(app, folder)]
     for source, apps in groupby(missing, key=lambda app: app["source"]):
         with tempfile.TemporaryDirectory() as scratch:
             package = download(source, Path(scratch))

@@ -1,6 +1,7 @@
 """What an analyst should hear about an app, beside its features."""
 
 from collections import defaultdict
+from pathlib import Path
 
 SHOWN = 3
 
@@ -27,3 +28,8 @@ def some(names: list[str], shown: int = SHOWN) -> str:
     """The first few names, and how many more there are."""
     rest = len(names) - shown
     return ", ".join(names[:shown]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def shown_path(path: Path) -> str:
+    """A path as valid text, whatever bytes its name has."""
+    return bytes(path).decode(errors="backslashreplace")

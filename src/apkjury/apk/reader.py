@@ -10,7 +10,7 @@ from apkjury.apk.archive import LOCAL_MAGIC, Archive, Entry
 from apkjury.apk.identity import read_identity
 from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.manifest import Manifest, read_manifest
-from apkjury.apk.notes import Notes, some
+from apkjury.apk.notes import Notes, shown_path, some
 from apkjury.apk.platform import protection_levels
 from apkjury.results.apps import App
 
@@ -43,11 +43,6 @@ def read_app(path: Path, lookup: dex.Lookup) -> App:
             reading.add_split_set(archive)
         file.seek(0)
         return reading.app(path, hashlib.file_digest(file, "sha256").hexdigest(), archive.length)
-
-
-def shown_path(path: Path) -> str:
-    """A path as valid text, whatever bytes its name has."""
-    return bytes(path).decode(errors="backslashreplace")
 
 
 class _Reading:

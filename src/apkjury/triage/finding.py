@@ -1,11 +1,19 @@
 """The files to read, from the files and folders that a user names."""
 
+# `os.path` answers False where `Path` would raise, and follows no link to make a path absolute.
+# ruff: noqa: PTH100, PTH112, PTH113
+
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
+from apkjury.apk.notes import some
 from apkjury.files import PathLike
+from apkjury.triage.messages import Reply
+
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 APP_SUFFIXES = (".apk", ".xapk", ".apks", ".apkm", ".aab")
 
@@ -16,8 +24,17 @@ class Candidate:
     expected: bool
     """Named by the user or like an app, so it is an error if it is none. Others are passed over."""
 
+    def is_passed_over(self, reply: Reply) -> bool:
+        return reply.is_other_file and not self.expected
 
-def find_files(paths: Iterable[PathLike]) -> list[Candidate]:
+
+def as_paths(*items: Paths) -> list[Path]:
+    """Paths and lists of paths, as one list."""
+    groups = ([item] if isinstance(item, str | os.PathLike) else item for item in items)
+    return [Path(path) for group in groups for path in group]
+
+
+def find_files(paths: Iterable[Path]) -> list[Candidate]:
     """Every file once, in the order given, and by name within a folder.
 
     Collections often name an app by its hash alone, so any file is a candidate. A path that is
@@ -25,7 +42,7 @@ def find_files(paths: Iterable[PathLike]) -> list[Candidate]:
     """
     found: dict[Path, Candidate] = {}
     visited: set[str] = set()
-    for path in map(Path, paths):
+    for path in paths:
         for candidate in _walk(path, visited) if os.path.isdir(path) else [Candidate(path, True)]:
             absolute = Path(os.path.abspath(candidate.path))
             if absolute not in found or (candidate.expected and not found[absolute].expected):
@@ -53,3 +70,8 @@ def _walk(top: Path, visited: set[str]) -> Iterator[Candidate]:
             expected = path.suffix.lower() in APP_SUFFIXES and not path.name.startswith("._")
             if path not in folders and (expected or os.path.isfile(path)):
                 yield Candidate(path, expected)
+
+
+def passed_over(paths: Sequence[str]) -> tuple[str, ...]:
+    """The note on files in the folders that turned out to be no apps, if there were any."""
+    return (f"Passed over, because they are no apps: {some(list(paths))}.",) if paths else ()

@@ -49,7 +49,7 @@ class Readers:
         self._cleanup.close()
 
     def read(self, paths: Sequence[Path], lookup: Lookup) -> Iterator[tuple[int, Reply]]:
-        """Each path's index and reply, as they come. No more replies wait than there are workers."""
+        """Each path's index and reply, as they come. Workers wait for a slow caller."""
         waiting = iter(enumerate(paths))
         running: dict[Future[Reply], tuple[int, _Worker]] = {}
 

@@ -1,0 +1,83 @@
+import sys
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from apkjury.cli.options import DetectorFile, Json, Threads
+from apkjury.cli.output import progress_bars, say, show
+from apkjury.errors import require
+from apkjury.progress import silent
+
+if TYPE_CHECKING:
+    from apkjury.results.scan import Verdict
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    jsonl = "jsonl"
+    csv = "csv"
+    sarif = "sarif"
+
+
+@app.command()
+def scan(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(help="Apps, or folders of them.", show_default=False, readable=False),
+    ],
+    detector: DetectorFile = None,
+    form: Annotated[
+        Format, typer.Option("--format", help="What to print.", case_sensitive=False)
+    ] = Format.table,
+    as_json: Json = False,
+    threads: Threads = None,
+) -> None:
+    """Judge apps, and say why.
+
+    The exit status is 1 if any app is suspicious, else 2 if any cannot be read, else 0.
+    """
+    from apkjury.report.scan_formats import sarif
+    from apkjury.report.views.scan import scan_view
+    from apkjury.triage import scanning
+
+    require(not as_json or form in ("table", "json"), f"Choose --json or --format {form}.")
+    print_line = _line_printer(form)
+    with progress_bars() as progress:
+        result = scanning.scan(
+            paths,
+            detector=detector,
+            threads=threads,
+            # A bar would overwrite lines that go to the same terminal.
+            progress=silent if print_line and sys.stdout.isatty() else progress,
+            on_verdict=print_line,
+        )
+    if form in (Format.table, Format.json):
+        show(result, scan_view, as_json or form is Format.json)
+    else:
+        for note in result.notes:
+            say(f"Note: {note}")
+        if form is Format.sarif:
+            print(sarif(result))
+    raise typer.Exit(result.exit_status)
+
+
+def _line_printer(form: Format) -> "Callable[[Verdict], None] | None":
+    """For the formats of one line an app, which are printed while the scan runs."""
+    from apkjury.report.scan_formats import CSV_HEADER, csv_line, json_line
+
+    if form not in (Format.jsonl, Format.csv):
+        return None
+    pending = [CSV_HEADER] if form is Format.csv else []
+    line = csv_line if form is Format.csv else json_line
+
+    def print_line(verdict: "Verdict") -> None:
+        print(*pending, line(verdict), sep="\n", flush=True)
+        pending.clear()
+
+    return print_line

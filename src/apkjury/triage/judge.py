@@ -1,0 +1,63 @@
+"""A detector applied to the facts of an app."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from apkjury.apk.notes import some
+from apkjury.arrays import Floats
+from apkjury.detector.detector import Detector
+from apkjury.errors import require
+from apkjury.features.matching import Matcher
+from apkjury.features.meaning import readable_from_app
+from apkjury.features.names import key_of
+from apkjury.features.of_app import columns_of, lookup_for
+from apkjury.results.apps import App
+from apkjury.results.scan import Verdict
+
+_REMEMBERED_COLUMNS = 1 << 17
+
+
+class Judge:
+    """Lines an app up with a detector just as its row in an extracted table would be."""
+
+    def __init__(self, detector: Detector) -> None:
+        features = detector.features
+        missing = [feature.spelling for feature in features if not readable_from_app(feature)]
+        require(
+            not missing,
+            f"This detector cannot scan apps: {len(missing):,} of its {len(features):,} columns "
+            f"are nothing that an APK gives ({some(missing, 12)}). "
+            "Train it again with `--drop non-apk`, which leaves them out.",
+        )
+        self.lookup = lookup_for(features)
+        self._detector = detector
+        self._matcher = Matcher(features)
+        # Most apps use the same methods.
+        self._matches = lru_cache(_REMEMBERED_COLUMNS)(self._match)
+
+    def row(self, app: App) -> Floats:
+        """The app's value for each of the detector's features."""
+        row = np.zeros(len(self._detector.features), np.float32)
+        row[[index for column in columns_of(app) for index in self._matches(column)]] = 1
+        return row
+
+    def verdict(self, app: App) -> Verdict:
+        rows = self.row(app)[None]
+        score = float(self._detector.score(rows)[0])
+        return Verdict(
+            path=app.path,
+            sha256=app.sha256,
+            verdict="suspicious" if score > self._detector.threshold else "unflagged",
+            score=score,
+            reasons=self._detector.explain(rows)[0],
+            notes=app.notes,
+            package=app.package,
+            version_name=app.version_name,
+            target_sdk=app.target_sdk,
+            signers=tuple(app.signers),
+        )
+
+    def _match(self, column: str) -> list[int]:
+        key = key_of(column)
+        return self._matcher.matches(key) if key else []

@@ -1,0 +1,36 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from apkjury.apk.reader import read_app
+from apkjury.features.of_app import lookup_for
+
+
+@pytest.fixture(scope="session")
+def real_apps():
+    """The folder that `benchmarks/real_apps.py` fills."""
+    folder = Path(os.environ.get("APKJURY_APKS", "missing"))
+    if len(list(folder.glob("*.apk"))) < 13:
+        pytest.skip("needs APKJURY_APKS, filled by benchmarks/real_apps.py")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def android_tools():
+    for program in ("aapt2", "dexdump", "smali", "apksigner"):
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Read bytes as an app, in this process."""
+
+    def read_bytes(content, features=()):
+        path = tmp_path / "app.apk"
+        path.write_bytes(content)
+        return read_app(path, lookup_for(features))
+
+    return read_bytes

@@ -1,0 +1,57 @@
+"""Agreement with Android's tools. `benchmarks/apps.py` also runs dexdump on the largest apps."""
+
+import re
+
+import pytest
+from apps.oracles import aapt2_facts, aapt2_tags, dexdump_methods, tool
+
+from apkjury.apk.platform import protection_levels
+from apkjury.apk.reader import read_app
+from apkjury.features.of_app import lookup_for
+
+pytestmark = pytest.mark.usefixtures("android_tools")
+
+
+@pytest.fixture(scope="module")
+def apps(real_apps):
+    return {path: read_app(path, lookup_for()) for path in sorted(real_apps.glob("*.apk"))}
+
+
+def test_manifests_agree_with_aapt2(apps):
+    for path, app in apps.items():
+        expected = aapt2_facts(path)
+        ours = {name: getattr(app, name) for name in expected}
+        ours["components"] = sorted(name for names in app.components.values() for name in names)
+        assert ours == expected
+
+
+def test_methods_agree_with_dexdump(apps):
+    small = {path: app for path, app in apps.items() if app.size < 2_000_000}
+    assert len(small) == 6
+    for path, app in small.items():
+        assert app.apis == dexdump_methods(path)
+
+
+@pytest.mark.parametrize("pattern", ["*UnicodeIME*", "*settings-8*", "*server-debug*"])
+def test_signers_agree_with_apksigner(apps, real_apps, pattern):
+    path = next(real_apps.glob(pattern))
+    printed = tool("apksigner", "verify", "--print-certs", path).decode()
+    assert apps[path].signers == re.findall(r"certificate SHA-256 digest: (\w+)", printed) != []
+
+
+def test_ordinary_apps_have_no_oddities(apps):
+    usual = ("Embedded", "Native code", "No signature", "The app has no DEX")
+    assert [note for app in apps.values() for note in app.notes if not note.startswith(usual)] == []
+
+
+def test_protection_levels_hold_those_of_android_10(real_apps):
+    tags = aapt2_tags(next(real_apps.glob("*framework-res*")))
+    declared = {
+        values["name"]: int(values["protectionLevel"], 16) & 0xF
+        for path, values in tags
+        if path[1:] == ["permission"]
+    }
+    levels = protection_levels()
+    assert len(declared) > 500
+    assert set(declared) <= set(levels)
+    assert {levels[name] for name, level in declared.items() if level == 1} == {"dangerous"}
