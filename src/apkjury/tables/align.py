@@ -1,0 +1,135 @@
+"""Lining tables up by feature name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from apkjury.arrays import Sparse
+from apkjury.errors import require
+from apkjury.features.feature import Feature
+from apkjury.features.matching import providers
+from apkjury.features.names import identify
+from apkjury.tables.numbers import NumberColumn, as_text
+from apkjury.tables.sheet import from_columns
+from apkjury.tables.table import Table
+from apkjury.tables.wording import counted, listed
+
+
+def line_up(table: Table, features: Sequence[Feature]) -> Table:
+    """The table with exactly these features. One that it lacks holds 0 and is not `known`."""
+    features = tuple(features)
+    if features == table.features:
+        return table
+    found = providers(features, table.features, complete=table.complete)
+    # A detector may have been trained on a column that is no feature by default.
+    kept = _in_extras(table, features, [i for i, columns in enumerate(found) if columns is None])
+    for offset, index in enumerate(kept.values()):
+        found[index] = [len(table.features) + offset]
+    table = with_extras(table, {name: features[index] for name, index in kept.items()})
+
+    columns = np.fromiter(chain.from_iterable(given or () for given in found), np.int32)
+    targets = np.repeat(np.arange(len(found), dtype=np.int32), [len(c or ()) for c in found])
+    known = np.tile([given == [] for given in found], (len(table.known), 1)).astype(bool)
+    np.logical_or.at(known.T, targets, table.known.T[columns])
+    values = _largest_of(table.values[:, columns], targets, len(features))
+    return replace(table, values=values, features=features, known=known, complete=False)
+
+
+def _in_extras(table: Table, features: Sequence[Feature], lacking: list[int]) -> dict[str, int]:
+    names = table.extras.columns
+    found = providers([features[index] for index in lacking], identify(names), complete=False)
+    return {
+        names[given[0]]: index
+        for index, given in zip(lacking, found, strict=True)
+        if given and _holds_numbers(table.extras[names[given[0]]])
+    }
+
+
+def _holds_numbers(cells: pl.Series) -> bool:
+    numbers, others = NumberColumn(cells).counts
+    return numbers >= others
+
+
+def _largest_of(values: Sparse, targets: Sparse, width: int) -> Sparse:
+    """Move each column to its target. Where several share one, the largest value stands."""
+    values.sort_indices()
+    data, indices, starts = values.data, targets[values.indices], values.indptr
+    if len(data) and (np.diff(targets) == 0).any():
+        first = np.concatenate([[True], indices[1:] != indices[:-1]])
+        first[starts[starts < len(data)]] = True
+        runs = np.flatnonzero(first)
+        data, indices = np.maximum.reduceat(data, runs), indices[runs]
+        starts = np.searchsorted(runs, starts).astype(np.int32)
+    return sparse.csr_array((data, indices, starts), shape=(values.shape[0], width))
+
+
+def with_extras(table: Table, features: Mapping[str, Feature]) -> Table:
+    """The table with these of its extra columns as further features."""
+    if not features:
+        return table
+    columns = [NumberColumn(table.extras[name]).values() for name in features]
+    known = np.zeros((len(table.known), len(columns)), bool)
+    for index, column in enumerate(columns):
+        known[table.source_of_row[~np.isnan(column)], index] = True
+    gaps = [name for name, column in zip(features, columns, strict=True) if np.isnan(column).any()]
+    note = f"Used as features after all: {listed(features)}."
+    return replace(
+        table,
+        values=sparse.hstack([table.values, from_columns(columns, len(table))], format="csr"),
+        features=(*table.features, *features.values()),
+        known=np.hstack([table.known, known]),
+        notes=(*table.notes, note + (f" Missing cells are 0 in {listed(gaps)}." if gaps else "")),
+    )
+
+
+def pool(tables: Sequence[Table]) -> Table:
+    """The rows of all the tables, with every feature that any of them has."""
+    require(tables, "There is no table to pool.")
+    if len(tables) == 1:
+        return tables[0]
+    union: dict[object, Feature] = {}
+    for feature in chain.from_iterable(table.features for table in tables):
+        union.setdefault(feature.key, feature)
+    parts = [line_up(table, tuple(union.values())) for table in tables]
+    offsets = np.cumsum([0, *(len(part.sources) for part in parts)], dtype=np.int32)
+    known = np.vstack([part.known for part in parts])
+    notes = list(dict.fromkeys(chain.from_iterable(part.notes for part in parts)))
+    if not known.all():
+        notes.append(
+            f"The pooled tables share {known.all(axis=0).sum():,} of "
+            f"{counted(len(union), 'feature')}. A feature that a table lacks is 0 in its rows."
+        )
+    return Table(
+        values=sparse.vstack([part.values for part in parts], format="csr"),
+        features=parts[0].features,
+        labels=np.concatenate([part.labels for part in parts]),
+        extras=_pooled_extras(tables),
+        sources=tuple(chain.from_iterable(part.sources for part in parts)),
+        source_of_row=np.concatenate([p.source_of_row + offsets[i] for i, p in enumerate(parts)]),
+        known=known,
+        complete=all(table.complete for table in tables),
+        notes=tuple(notes),
+    )
+
+
+def _pooled_extras(tables: Sequence[Table]) -> pl.DataFrame:
+    by_name: dict[str, dict[int, pl.Series]] = {}
+    for index, table in enumerate(tables):
+        for cells in table.extras:
+            name = cells.name.lower()
+            taken = index in by_name.get(name, ())
+            by_name.setdefault(f"\0{cells.name}" if taken else name, {})[index] = cells
+    columns = {}
+    for pieces in by_name.values():
+        types = {cells.dtype for cells in pieces.values()}
+        if len(types) > 1:
+            numeric = all(dtype.is_numeric() for dtype in types)
+            pieces = {i: c.cast(pl.Float64) if numeric else as_text(c) for i, c in pieces.items()}
+        first = next(iter(pieces.values()))
+        filled = [pieces.get(i, first.clear(len(table))) for i, table in enumerate(tables)]
+        columns[first.name] = pl.concat(filled)
+    return pl.DataFrame(columns)

@@ -1,0 +1,107 @@
+"""Blocks of text cells, and the sheet that they add up to.
+
+Nearly every cell of a feature table is one digit, mostly 0. So a block lists only the others, and
+the work after the first pass over the bytes grows with those alone.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from apkjury.arrays import Bools, Ints
+from apkjury.spreadsheet import FORMULA
+from apkjury.tables.numbers import Mark, plain_numbers
+from apkjury.tables.sheet import Sheet, SparseLines, Wanted, check_width, empty_rows_note
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole rows. A cell's place is `row * width + column`; places ascend; unlisted cells are 0."""
+
+    rows: int
+    text_at: Ints
+    texts: pl.Series
+    digit_at: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    digits: Ints = field(default_factory=lambda: np.zeros(0, np.uint8))
+    digit_suffix: str = ""
+    """What followed each digit in the file, such as `.0`."""
+
+    def cells(self, places: Ints) -> pl.Series:
+        """The text at these ascending places."""
+        choice = np.zeros(len(places), np.int64)
+        for listed, codes in (
+            (self.digit_at, self.digits),
+            (self.text_at, np.arange(10, 10 + len(self.texts))),
+        ):
+            if len(listed):
+                nearest = np.searchsorted(listed, places).clip(max=len(listed) - 1)
+                choice = np.where(listed[nearest] == places, codes[nearest], choice)
+        digits = pl.Series([f"{digit}{self.digit_suffix}" for digit in range(10)])
+        return digits.append(self.texts).gather(choice)
+
+
+def sheet_of_blocks(
+    names: Sequence[str], read: Callable[[], Iterable[Block]], wanted: Wanted, mark: Mark | None
+) -> Sheet:
+    """Gather a file's blocks. It is read again only if a column turns to text after the first."""
+    check_width(len(names))
+    verbatim = np.zeros(len(names), bool)
+    verbatim[list(wanted(names))] = True
+    while True:
+        gatherer = _Gatherer(verbatim, mark)
+        for block in read():
+            gatherer.add(block)
+        if np.array_equal(gatherer.needed, gatherer.verbatim):
+            return gatherer.sheet(names)
+        verbatim = gatherer.needed
+
+
+class _Gatherer:
+    def __init__(self, verbatim: Bools, mark: Mark | None) -> None:
+        self.verbatim, self.needed = verbatim, verbatim.copy()
+        self.mark, self.width = mark, len(verbatim)
+        self.lines = SparseLines()
+        self.texts = [pl.Series(dtype=pl.String)]
+        self.missing = np.zeros(self.width, np.int64)
+        self.rows = self.empty_rows = 0
+
+    def add(self, block: Block) -> None:
+        places, values = block.digit_at, block.digits.astype(np.float32)
+        filled_rows = np.arange(block.rows)
+        if len(block.texts):
+            numbers = plain_numbers(block.texts, self.mark).astype(np.float32)
+            self.needed[block.text_at[np.isinf(numbers)] % self.width] = True
+            filled_rows = self._count_missing(block.rows, block.text_at[np.isnan(numbers)])
+            nonzero = np.flatnonzero(np.isfinite(numbers) & (numbers != 0))
+            if nonzero.size:
+                places = np.concatenate([places, block.text_at[nonzero]])
+                order = np.argsort(places, kind="stable")
+                places, values = places[order], np.concatenate([values, numbers[nonzero]])[order]
+        if not self.rows:
+            self.verbatim = self.needed.copy()
+        starts = filled_rows * self.width
+        lengths = np.diff(np.searchsorted(places, starts), append=len(places))
+        self.lines.extend(values, places - np.repeat(starts, lengths), lengths)
+        self.texts.append(block.cells((starts[:, None] + np.flatnonzero(self.verbatim)).ravel()))
+        self.rows += len(filled_rows)
+
+    def _count_missing(self, rows: int, places: Ints) -> Ints:
+        """Tally the missing cells, and return the rows that have any other."""
+        row, column = np.divmod(places, self.width)
+        filled = np.bincount(row, minlength=rows) < self.width
+        self.missing += np.bincount(column[filled[row]], minlength=self.width)
+        self.empty_rows += rows - np.count_nonzero(filled)
+        return np.flatnonzero(filled)
+
+    def sheet(self, names: Sequence[str]) -> Sheet:
+        texts = pl.concat(self.texts, rechunk=True).str.strip_chars()
+        texts = texts.str.replace(f"^'({FORMULA})", "$1").replace("", None)
+        columns = np.flatnonzero(self.verbatim).tolist()
+        verbatim = {
+            column: texts.gather_every(len(columns), offset).alias(names[column])
+            for offset, column in enumerate(columns)
+        }
+        numbers, notes = self.lines.matrix(self.width), empty_rows_note(self.empty_rows)
+        return Sheet(names, numbers, self.missing, verbatim, self.mark, notes)

@@ -1,0 +1,120 @@
+"""Finding the label column and reading its spelling."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Ints
+from apkjury.errors import UserError, require
+from apkjury.tables.numbers import FALSE, MISSING, TRUE, as_text
+from apkjury.tables.screening import is_label_name
+from apkjury.tables.table import Table
+from apkjury.tables.wording import listed
+
+_MALWARE = ("malware", "malicious", "mal", "m", "s", "suspicious", "infected", "malign", "bad")
+_BENIGN = ("benign", "goodware", "benignware", "ben", "b", "clean", "legitimate", "normal", "good")
+_WORDS = dict.fromkeys(_MALWARE, MALWARE) | dict.fromkeys(_BENIGN, BENIGN)
+_FLAGS = dict.fromkeys(("1", *TRUE), MALWARE) | dict.fromkeys(("0", *FALSE), BENIGN)
+# `none` and `-` can as well mean "no malware family".
+_BLANK = {*MISSING, "unknown", "unlabelled", "unlabeled"} - {"none", "-"}
+
+
+def parse_labels(series: pl.Series, positive: str | None = None) -> Ints:
+    """`MALWARE`, `BENIGN` or, for an empty cell, `UNLABELLED`, as int8.
+
+    `positive` is the value that means malware, or several with commas between them.
+    """
+    cells = _folded(series)
+    values = [value for value in cells.unique(maintain_order=True) if value not in _BLANK]
+    if positive is None:
+        meanings = _usual_meanings(series.name, values)
+    else:
+        meanings = _given_meanings(series.name, values, str(positive))
+    meanings |= dict.fromkeys(_BLANK, UNLABELLED)
+    return cells.replace_strict(meanings, return_dtype=pl.Int8).to_numpy(writable=True)
+
+
+def _folded(series: pl.Series) -> pl.Series:
+    text = as_text(series).fill_null("").str.strip_chars().str.to_lowercase()
+    return text.str.replace(r"^(-?\d+)[.,]0+$", "$1")
+
+
+def _usual_meanings(name: str, values: list[str]) -> dict[str, int]:
+    # In a column such as `is_benign`, 1 is not malware.
+    inverted = any(word in name.lower() for word in ("benign", "good", "clean", "legit", "safe"))
+    meanings = _WORDS if inverted else _WORDS | _FLAGS
+    unknown = [value for value in values if value not in meanings]
+    require(
+        not unknown,
+        f"It is not clear which labels in column {name!r} mean malware: it holds "
+        f"{listed(map(repr, unknown + [value for value in values if value in meanings]))}. Name "
+        "the ones that do with --positive, or another column with --label.",
+    )
+    return dict(meanings)
+
+
+def _given_meanings(name: str, values: list[str], positive: str) -> dict[str, int]:
+    given = _folded(pl.Series([positive, *positive.split(",")])).to_list()
+    malware = [value for value in values if value in given]
+    others = [value for value in values if value not in given]
+    unclear = [value for value in others if (_WORDS | _FLAGS).get(value) != BENIGN]
+    # A table of one class lacks the positive value; so does any table if that value is mistyped.
+    mistyped = not malware and any(_WORDS.get(value) == MALWARE for value in others)
+    require(
+        not mistyped and (len(others) <= 1 or (malware and not unclear)),
+        f"--positive {positive} does not divide column {name!r} into malware and one other class: "
+        f"it holds {listed(map(repr, values))}. List every value that means malware, with commas.",
+    )
+    return dict.fromkeys(malware, MALWARE) | dict.fromkeys(others, BENIGN)
+
+
+def find_labels(columns: dict[int, pl.Series], positive: str | None) -> tuple[int, Ints] | None:
+    """The label column, by its name or else by its words, and its labels."""
+    candidates = [index for index, cells in columns.items() if is_label_name(cells.name)]
+    candidates = candidates or [
+        i for i, cells in columns.items() if _spells_labels(cells, positive)
+    ]
+    readings, errors = {}, []
+    for index in candidates:
+        try:
+            readings[index] = parse_labels(columns[index], positive)
+        except UserError as error:
+            errors.append(error)
+    filled = {index: labels for index, labels in readings.items() if (labels != UNLABELLED).any()}
+    if errors and not filled:
+        raise errors[0]
+    first = next(iter((filled or readings).items()), None)
+    require(
+        first is None or all(np.array_equal(labels, first[1]) for labels in filled.values()),
+        f"The columns {listed(columns[index].name for index in filled)} could each be the label, "
+        "and they differ. Choose one with --label.",
+    )
+    return first
+
+
+def _spells_labels(cells: pl.Series, positive: str | None) -> bool:
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum) or cells.n_unique() > 20:
+        return False
+    values = set(_folded(cells.unique())) - _BLANK
+    if positive is not None:
+        return str(positive).lower() in values - _FLAGS.keys()
+    # One word alone, such as "normal" or "M", could mean anything.
+    sure = values & {"malware", "malicious", "benign", "goodware"} or values == {"s", "b"}
+    return bool(sure) and values <= _WORDS.keys()
+
+
+def relabelled(table: Table, label: str | None, positive: str | None) -> Table:
+    """A table that has its labels already, with those of one of its extra columns instead."""
+    columns = {name.lower(): name for name in table.extras.columns}
+    if label is not None and label.lower() in columns:
+        return replace(table, labels=parse_labels(table.extras[columns[label.lower()]], positive))
+    require(
+        label is None or is_label_name(label),
+        f"It has no column {label!r} for --label. Its own labels need no option.",
+    )
+    require(
+        positive is None or (_WORDS | _FLAGS).get(str(positive).lower()) == MALWARE,
+        "Its labels already say which rows are malware, so --positive does not apply.",
+    )
+    return table

@@ -1,0 +1,148 @@
+"""Loading tables from files and by name."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from apkjury.arrays import UNLABELLED
+from apkjury.errors import require
+from apkjury.files import PathLike
+from apkjury.progress import Progress, silent
+from apkjury.results.document import Source
+from apkjury.tables.align import pool
+from apkjury.tables.choices import Choices, apply_choices, suggestion
+from apkjury.tables.download import fetch, local_path, sha256_of
+from apkjury.tables.frames import is_parquet, read_sheet
+from apkjury.tables.labels import relabelled
+from apkjury.tables.registry import REGISTRY, Dataset
+from apkjury.tables.roles import TableBuilder
+from apkjury.tables.stored import read_stored
+from apkjury.tables.streams import Content
+from apkjury.tables.table import Table
+from apkjury.tables.wording import about
+
+TableLike: TypeAlias = PathLike | Table
+"""A file, a name from the registry, or a table."""
+
+
+def load_table(
+    *data: TableLike,
+    label: str | None = None,
+    positive: str | None = None,
+    drop: Sequence[str] | None = (),
+    keep: Sequence[str] | None = (),
+    labelled: bool = True,
+    progress: Progress = silent,
+) -> Table:
+    """Read tables and pool them by feature name.
+
+    `label` names the label column and `positive` its value for malware, where those are not
+    obvious. `drop` leaves features out, and `keep` uses columns that look like none; both take
+    names, wildcards, `kind:KIND` and `non-apk`. With `labelled=False`, labels may be absent.
+
+    >>> table = load_table("drebin", "ours.csv", drop=["non-apk"])  # doctest: +SKIP
+    """
+    require(data, "Name a table: a file, or one that `apkjury datasets` lists.")
+    choices = Choices(label, positive, _patterns(drop), _patterns(keep), labelled)
+    tables = [_load(item, choices, progress, alone=len(data) == 1) for item in data]
+    return apply_choices(pool(tables), choices)
+
+
+def input_paths(data: TableLike | Iterable[TableLike]) -> list[Path]:
+    """The files that loading would read, so that no output overwrites one."""
+    paths = []
+    for item in [data] if isinstance(data, str | os.PathLike | Table) else data:
+        if dataset := _dataset(item):
+            paths += map(local_path, dataset.files)
+        elif not isinstance(item, Table):
+            paths.append(Path(item))
+    return paths
+
+
+def _patterns(given: Sequence[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _dataset(item: TableLike) -> Dataset | None:
+    named = isinstance(item, str) and item.lower() in REGISTRY and not Path(item).is_file()
+    return REGISTRY[str(item).lower()] if named else None
+
+
+def _load(item: TableLike, choices: Choices, progress: Progress, *, alone: bool) -> Table:
+    if isinstance(item, Table):
+        table = relabelled(item, choices.label, choices.positive) if alone else item
+        _check_labels(table, choices)
+        return table
+    require(
+        isinstance(item, str | os.PathLike),
+        f"A {type(item).__name__} is no file name or Table. `table_from` makes a Table of one.",
+    )
+    dataset = _dataset(item)
+    with about(item):
+        if dataset:
+            # In a pool, `label` and `positive` describe the user's own files.
+            table = _load_dataset(dataset, choices if alone else Choices(), progress)
+        else:
+            table = _load_file(Path(item), choices, progress)
+        _check_labels(table, choices)
+    name = dataset.name if dataset else Path(item).name
+    return replace(table, notes=tuple(f"{name}: {note}" for note in table.notes))
+
+
+def _check_labels(table: Table, choices: Choices) -> None:
+    require(
+        not choices.labelled or (table.labels != UNLABELLED).any(),
+        "No row has a label. Name a column of labels with --label.",
+    )
+
+
+def _load_file(path: Path, choices: Choices, progress: Progress) -> Table:
+    if not path.exists():
+        hint = suggestion(str(path).lower(), list(REGISTRY))
+        require(False, f"There is no such file, and `apkjury datasets` has no such name.{hint}")
+    content = Content(path, progress)
+    with ThreadPoolExecutor(1) as background:
+        digest = background.submit(sha256_of, path)
+        table = _read(content, choices)
+    synthetic = any(source.synthetic for source in table.sources)
+    if len(table.sources) > 1:
+        return table
+    source = Source(path.name, digest.result(), len(table), synthetic, table.sources[0].credit)
+    return replace(table, sources=(source,))
+
+
+def _read(content: Content, choices: Choices) -> Table:
+    if is_parquet(content) and (stored := read_stored(content.whole())) is not None:
+        require(len(stored), "It has no rows.")
+        return relabelled(stored, choices.label, choices.positive)
+    builder = TableBuilder(choices)
+    return builder.table(read_sheet(content, builder.wanted))
+
+
+def _load_dataset(dataset: Dataset, choices: Choices, progress: Progress) -> Table:
+    contents = [Content(fetch(file, progress), progress) for file in dataset.files]
+    with ThreadPoolExecutor(len(contents)) as readers:
+        parts = list(readers.map(lambda content: _read(content, choices), contents))
+    table, digest = parts[0], dataset.files[0].sha256
+    if len(parts) > 1:
+        digest = hashlib.sha256("".join(f.sha256 for f in dataset.files).encode()).hexdigest()
+        table = replace(
+            table,
+            values=sparse.hstack([part.values for part in parts], format="csr"),
+            features=tuple(feature for part in parts for feature in part.features),
+            known=np.hstack([part.known for part in parts]),
+        )
+    packaging = {note for content in contents for note in content.notes}
+    notes = [dataset.caveat, *(note for part in parts for note in part.notes)]
+    return replace(
+        table,
+        sources=(Source(dataset.name, digest, len(table), credit=dataset.credit),),
+        notes=tuple(note for note in notes if note and note not in packaging),
+    )

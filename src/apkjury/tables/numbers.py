@@ -1,0 +1,115 @@
+"""Cells as numbers, however people spell them."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from apkjury.arrays import Floats
+from apkjury.errors import UserError
+
+Mark: TypeAlias = Literal[".", ","]
+
+TRUE = ("true", "yes", "t", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
+FALSE = ("false", "no", "f", "n", "falsch", "faux", "falso")
+MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
+NO_NUMBER = np.inf
+"""Stands for a cell that holds something, but no number that float32 can hold."""
+
+_WORDS = dict.fromkeys(TRUE, 1.0) | dict.fromkeys(FALSE, 0.0) | dict.fromkeys(MISSING, np.nan)
+_LARGEST = float(np.finfo(np.float32).max)
+_GROUPING: dict[Mark, str] = {".": r"[,\s'\u{2019}]", ",": r"[.\s'\u{2019}]"}
+_POINT_OR_THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$"
+
+
+def plain_numbers(cells: pl.Series, usual: Mark | None = ".") -> Floats:
+    """Each cell's value: NaN if it is missing, `NO_NUMBER` if it needs a closer look.
+
+    `usual` is the decimal mark to assume in `1.234`; without one, that needs a closer look.
+    """
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+        values = cells.cast(pl.Float64)
+    else:
+        values = cells.cast(pl.Float64, strict=False)
+        if values.has_nulls():
+            unread = values.is_null().arg_true()
+            values = values.scatter(unread, _spelled_numbers(cells.gather(unread)))
+        if usual is None:
+            values = values.scatter(cells.str.contains(_POINT_OR_THOUSANDS).arg_true(), NO_NUMBER)
+    numbers = values.to_numpy()
+    return np.where(np.abs(numbers) > _LARGEST, NO_NUMBER, numbers)
+
+
+def _spelled_numbers(cells: pl.Series) -> pl.Series:
+    distinct = cells.fill_null("").unique()
+    text = distinct.str.strip_chars().str.to_lowercase().str.strip_prefix("'")
+    values = text.cast(pl.Float64, strict=False).to_numpy(writable=True)
+    values[np.isnan(values)] = NO_NUMBER
+    words = text.is_in(list(_WORDS))
+    values[words.to_numpy()] = [_WORDS[word] for word in text.filter(words)]
+    return cells.fill_null("").replace_strict(distinct, values, return_dtype=pl.Float64)
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Cells of any type as text."""
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+        return pl.Series(cells.name, [c if c is None else str(c) for c in cells], pl.String)
+    return cells.cast(pl.String)
+
+
+class NumberColumn:
+    """A column read under both conventions, `1,234.5` and `1.234,5`."""
+
+    def __init__(self, cells: pl.Series) -> None:
+        typed = cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)
+        self.cells = cells if typed else as_text(cells)
+        plain = plain_numbers(self.cells, ".")
+        self._readings: dict[Mark, Floats] = {".": plain, ",": plain}
+        if not typed and (np.isinf(plain).any() or self.cells.str.contains(r"\.\d{3}").any()):
+            self._readings = {mark: self._read(mark, plain) for mark in _GROUPING}
+
+    def _read(self, mark: Mark, plain: Floats) -> Floats:
+        text = self.cells.fill_null("").str.strip_chars().str.replace("\u2212", "-", literal=True)
+        group = _GROUPING[mark]
+        whole = rf"([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)"
+        fits = text.str.contains(rf"^[+-]?{whole}([{mark}]\d+)?([eE][+-]?\d+)?\s?%?$")
+        bare = text.str.replace_all(f"{group}|%", "").str.replace(",", ".", literal=True)
+        values = bare.cast(pl.Float64, strict=False).to_numpy()
+        values = np.where(text.str.ends_with("%").to_numpy(), values / 100, values)
+        pointed = text.str.contains(".", literal=True).to_numpy()
+        otherwise = np.where(pointed, NO_NUMBER, plain) if mark == "," else plain
+        return np.where(fits.to_numpy() & (np.abs(values) <= _LARGEST), values, otherwise)
+
+    @property
+    def mark(self) -> Mark | None:
+        """The decimal mark under which more of the cells are numbers, if there is one."""
+        point, comma = (np.isinf(values).sum() for values in self._readings.values())
+        return None if point == comma else "." if point < comma else ","
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """How many cells are numbers, and how many are something else."""
+        values = self._readings[self.mark or "."]
+        return int(np.isfinite(values).sum()), int(np.isinf(values).sum())
+
+    def values(self, usual: Mark | None = ".") -> Floats:
+        """The numbers, NaN where missing. `usual` decides where the column itself does not."""
+        mark = self.mark or usual
+        values = self._readings[mark or "."]
+        if (unread := np.flatnonzero(np.isinf(values))).size:
+            raise UserError(
+                f"{self._cell(unread[0])}, which is not a finite number. Mend that cell, or leave "
+                "the column out with --drop."
+            )
+        unsure = np.flatnonzero((values != self._readings[","]) & ~np.isnan(values))
+        if mark is None and unsure.size:
+            raise UserError(
+                f"{self._cell(unsure[0])}, which is ambiguous: the mark may set off decimals or "
+                "thousands. Save the table without thousands separators and with commas between "
+                "cells, or as .xlsx."
+            )
+        return values
+
+    def _cell(self, row: int) -> str:
+        cell = str(self.cells[int(row)])[:60]
+        return f"Column {self.cells.name!r} holds {cell!r} in data row {row + 1}"

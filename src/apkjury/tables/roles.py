@@ -1,0 +1,214 @@
+"""From a sheet to a table: which column is the label, which are features, and which neither."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from apkjury.arrays import UNLABELLED, Ints, Sparse
+from apkjury.errors import UserError, require
+from apkjury.features.feature import Feature
+from apkjury.features.keys import COPY_MARK, plain_name
+from apkjury.features.names import identify
+from apkjury.features.vocabulary import words
+from apkjury.results.document import Source
+from apkjury.tables.choices import Choices, matching, suggestion
+from apkjury.tables.frames import frame_of
+from apkjury.tables.labels import find_labels, parse_labels
+from apkjury.tables.numbers import Mark, NumberColumn, as_text
+from apkjury.tables.screening import Role, role_by_name, roles_by_content
+from apkjury.tables.sheet import Sheet, from_columns
+from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, checksum, read_stamp
+from apkjury.tables.table import Table
+from apkjury.tables.wording import counted, listed
+
+
+class TableBuilder:
+    """Sees one sheet's header through `wanted` while it is read, and then builds its table."""
+
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+        self._notes: list[str] = []
+
+    def wanted(self, names: Sequence[str]) -> list[int]:
+        """The columns whose names already say that they are no features."""
+        self._features = identify(names)
+        # Alone, a column such as `time` or `link` is no system call.
+        traced = sum(feature.kind == "syscall" for feature in self._features) > 2
+        vague = ("other",) if traced else ("other", "syscall")
+        self._vague = {i for i, feature in enumerate(self._features) if feature.kind in vague}
+        self._roles = {i: role for i in sorted(self._vague) if (role := role_by_name(names[i]))}
+        self._label = self._named_label(names)
+        self._stamp = next((i for i, n in enumerate(names) if n.lower() == STAMP_COLUMN), None)
+        before_stamp = range(0 if self._stamp is None else self._stamp + 1)
+        left = [index for index in before_stamp if index in self._vague]
+        return [*self._roles, *left, *([] if self._label is None else [self._label])]
+
+    def _named_label(self, names: Sequence[str]) -> int | None:
+        label = self._choices.label
+        if label is None:
+            return None
+        found = [index for index, name in enumerate(names) if name == label]
+        found = found or [i for i, name in enumerate(names) if name.lower() == label.lower()]
+        if not found:
+            raise UserError(f"It has no column {label!r} for --label.{suggestion(label, names)}")
+        require(len(found) == 1, f"Several columns are named {label!r}. Rename all but the label.")
+        return found[0]
+
+    def table(self, sheet: Sheet, labels: Ints | None = None) -> Table:
+        """Give each column its role. `labels` stand in for a label column."""
+        rows = sheet.numbers.shape[0]
+        require(rows, "It has a header but no rows.")
+        verbatim = dict(sheet.verbatim)
+        stamped, complete, synthetic = self._read_stamp(sheet, verbatim)
+        dropped = {i for pattern in self._choices.drop for i in matching(pattern, self._features)}
+        if labels is None:
+            labels = self._take_labels(verbatim, rows)
+        spelled = {i: NumberColumn(cells) for i, cells in verbatim.items() if i not in self._roles}
+        if not stamped:
+            self._screen(sheet, spelled, dropped, labels)
+        aside = {*self._roles, self._label, self._stamp}
+        columns = [index for index in range(len(sheet.names)) if index not in aside]
+        require(columns, f"None of its columns is a feature: {listed(sheet.names)}.")
+        self._check_repeats([self._features[index] for index in columns])
+        spelled = {index: column for index, column in spelled.items() if index not in aside}
+        mark = _decimal_mark(sheet, spelled)
+        extras = frame_of(self._extras(sheet, verbatim), mark)
+        values = self._values(sheet, columns, spelled, mark)
+        notes = [*sheet.notes, *([] if stamped else self._left_out(sheet.names)), *self._notes]
+        return Table(
+            values=values,
+            features=tuple(self._features[index] for index in columns),
+            labels=labels,
+            extras=extras,
+            sources=(Source("in memory", "", rows, synthetic),),
+            source_of_row=np.zeros(rows, np.int32),
+            known=np.ones((1, len(columns)), bool),
+            complete=complete,
+            notes=tuple(notes),
+        )
+
+    def _read_stamp(self, sheet: Sheet, verbatim: dict[int, pl.Series]) -> tuple[bool, bool, bool]:
+        """Whether `write_table` wrote these very columns, of a complete table, of a sample."""
+        if self._stamp is None:
+            return False, False, False
+        stamp = read_stamp(as_text(verbatim.pop(self._stamp)).unique())
+        right = [name for name in sheet.names[self._stamp + 1 :] if name]
+        intact = stamp.checksum == checksum(right)
+        if intact:
+            unnamed = [index for index, name in enumerate(sheet.names) if not name]
+            self._roles = dict.fromkeys([*range(self._stamp), *unnamed], "text")
+            if self._label is None and self._stamp - 1 in verbatim:
+                own = sheet.names[self._stamp - 1].endswith(LABEL_COLUMN)
+                self._label = self._stamp - 1 if own else None
+        elif stamp.complete:
+            self._notes.append(
+                "Its columns changed since it was extracted, so a feature that it lacks now "
+                "counts as unknown, not as 0."
+            )
+        return intact, intact and stamp.complete, stamp.synthetic
+
+    def _take_labels(self, verbatim: dict[int, pl.Series], rows: int) -> Ints:
+        choices, labels = self._choices, np.full(rows, UNLABELLED, np.int8)
+        if self._label is not None:
+            labels = parse_labels(verbatim[self._label], choices.positive)
+        else:
+            # `--drop non-apk` or `--drop '*'` is not aimed at the label, so only names count here.
+            offered = {i: c for i, c in verbatim.items() if c.name not in choices.drop}
+            try:
+                self._label, labels = find_labels(offered, choices.positive) or (None, labels)
+            except UserError as error:
+                if choices.labelled or choices.positive is not None:
+                    raise
+                self._notes.append(f"Read without labels. {error}")
+        require(
+            self._label is not None or not choices.labelled,
+            "No column looks like the label (such as `class` or `label`). Name it with --label.",
+        )
+        if self._label is not None:
+            del verbatim[self._label]
+            self._roles.pop(self._label, None)
+            if blank := np.count_nonzero(labels == UNLABELLED):
+                self._notes.append(f"No label in {counted(int(blank), 'row')}.")
+        return labels
+
+    def _screen(
+        self, sheet: Sheet, spelled: dict[int, NumberColumn], dropped: set[int], labels: Ints
+    ) -> None:
+        """Set aside the columns whose content shows that they are no features."""
+        for index, column in spelled.items():
+            numbers, others = column.counts
+            feature = self._features[index]
+            everyday = feature.kind == "syscall" or feature.name in words("permission words")
+            if (
+                (index in self._vague and others > numbers and not _infinite(column.cells))
+                or (everyday and others and not numbers)
+                or (index in dropped and others)
+            ):
+                self._roles[index] = "text"
+            elif index in self._vague and not numbers + others:
+                self._roles[index] = "empty"
+        plain = np.array(sorted(self._vague - sheet.verbatim.keys()), np.int64)
+        self._roles |= dict.fromkeys(plain[sheet.missing[plain] == len(labels)].tolist(), "empty")
+        self._roles |= roles_by_content(sheet.numbers, plain, labels)
+
+    def _extras(self, sheet: Sheet, verbatim: dict[int, pl.Series]) -> dict[int, pl.Series]:
+        plain = [index for index in self._roles if index not in verbatim]
+        numbers = sheet.numbers[:, plain].T.toarray() if plain else []
+        extras = {index: verbatim[index] for index in self._roles if index in verbatim}
+        for index, values in zip(plain, numbers, strict=True):
+            cells = pl.Series(sheet.names[index], values, pl.Float64)
+            extras[index] = cells.clear(len(cells)) if self._roles[index] == "empty" else cells
+        return extras
+
+    def _values(
+        self, sheet: Sheet, columns: list[int], spelled: dict[int, NumberColumn], mark: Mark | None
+    ) -> Sparse:
+        values, missing = sheet.numbers, sheet.missing.copy()
+        places = np.arange(len(sheet.names))
+        if spelled:
+            read = [column.values(mark) for column in spelled.values()]
+            missing[list(spelled)] = [np.isnan(column).sum() for column in read]
+            places[list(spelled)] = len(places) + np.arange(len(read))
+            values = sparse.hstack([values, from_columns(read, values.shape[0])], format="csr")
+        if gaps := [index for index in columns if missing[index]]:
+            cells = counted(missing[gaps].sum(), "missing cell")
+            self._notes.append(f"Read {cells} as 0, in {listed(sheet.names[i] for i in gaps)}.")
+        values = values[:, places[columns]]
+        if spelled:
+            values.sort_indices()
+        return values
+
+    def _check_repeats(self, features: Sequence[Feature]) -> None:
+        copies = [feature for feature in features if COPY_MARK in feature.name]
+        if copies:
+            seen = Counter((f.kind, plain_name(f), f.spelling) for f in features)
+            twice = [spelling for (_, _, spelling), count in seen.items() if count > 1]
+            require(not twice, f"Several columns are named {listed(twice)}. Remove or rename them.")
+            names = listed(feature.spelling for feature in copies)
+            self._notes.append(f"Kept apart, though another column means the same: {names}.")
+
+    def _left_out(self, names: Sequence[str]) -> list[str]:
+        groups = []
+        for role in get_args(Role):
+            found = sorted(index for index in self._roles if self._roles[index] == role)
+            if found:
+                groups.append(f"{listed(names[i] or f'column {i + 1}' for i in found)} ({role})")
+        return [f"Not used as features: {'; '.join(groups)}."] if groups else []
+
+
+def _infinite(cells: pl.Series) -> bool:
+    return bool(as_text(cells).str.contains(r"(?i)^[+-]?inf(inity)?$").any())
+
+
+def _decimal_mark(sheet: Sheet, spelled: dict[int, NumberColumn]) -> Mark | None:
+    """The mark that the sheet's other columns show, for those that could have either."""
+    marks = {column.mark for column in spelled.values()} - {None}
+    if spelled and sheet.decimal_mark is None:
+        plain = [index for index in range(len(sheet.names)) if index not in sheet.verbatim]
+        if (sheet.numbers[:, plain].data % 1).any():
+            marks.add(".")
+    return marks.pop() if len(marks) == 1 else None if marks else sheet.decimal_mark

@@ -1,0 +1,99 @@
+"""Columns that must not become features, because a model would learn the table from them.
+
+These rules apply only to names that mean nothing as a feature, so a permission, method, string or
+system call is safe whatever it is called.
+"""
+
+import re
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from apkjury.arrays import MALWARE, UNLABELLED, Ints, Sparse
+
+Role: TypeAlias = Literal["identifiers", "dates", "verdicts", "text", "empty"]
+
+ROWS_FOR_EVIDENCE = 20
+
+_LABEL = re.compile(
+    r"((app|apk|true|binary|class|target|malware)_?)?(label|class)(s|es)?|y|y_true|target|result"
+    r"|(is_?)?(malware|malicious)|verdict|classification|ground_?truth|classe|clase|klasse"
+)
+_THING = r"((app|apk|application|sample|file|row|record|package|pkg|serial|s|sl|sr)_?)?"
+_NAMED: dict[Role, re.Pattern[str]] = {
+    "identifiers": re.compile(
+        rf"{_THING}(id|uuid|idx|index|no|nr|num|number|name|hash|path|key)|unnamed(_\d+)*|level_0|"
+        r"index_level_\d+|row|app|apk|file|sample|package|pkg|url|version(_?name)?|"
+        r"(.*_)?(sha_?(1|256|512)?|md_?5|ssdeep|tlsh)(_?(hash|sum))?|"
+    ),
+    "dates": re.compile(
+        r"(.*_)?(date|datetime|timestamp|(first|last)_?(seen|submission))(_.*)?|time|day|ts|epoch|"
+        r"(.*_)?(year|month)|(.*_)?(created|added|updated|modified|released)(_at|_on)?|submitted|"
+        r"(scan|creation|submission|upload|release|compile|dex)_?(time|date)|.*ed_at"
+    ),
+    "verdicts": re.compile(
+        r"(.*_)?(vt|virus_?total|avclass|positives|scanners|verdicts?|family|labels?|malware|"
+        r"malicious|benign|goodware|predicted|prediction)(_.*)?|((av|n|nr|num)_)?detections?|"
+        r"(av|detection)_(ratio|rate|count|score|hits)|detected|engines|times_?submitted|"
+        r"((risk|threat)_)?score|malfamily|suspicious|infected|flagged"
+    ),
+    "text": re.compile(r"categor(y|ies)|type|description|comments?|notes?|title|split|fold"),
+}
+# A method or class, such as `getDate` or `java.util.Date`, or a flag such as `has_label`.
+_CODE = re.compile(r"(?i:get|set|has|uses|load|read|parse|format|to|on)[A-Z_]|.*(/|\..+\.|\()")
+
+
+def _snake(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+
+
+def is_label_name(name: str) -> bool:
+    return bool(_LABEL.fullmatch(_snake(name)))
+
+
+def is_identifier(name: str) -> bool:
+    return role_by_name(name) == "identifiers"
+
+
+def role_by_name(name: str) -> Role | None:
+    """Why a column of this name is no feature, if it is none."""
+    if _CODE.match(name):
+        return None
+    snake = _snake(name)
+    if _LABEL.fullmatch(snake):
+        return "verdicts"
+    if snake.endswith(("moddate", "mod_date")):
+        return "dates"
+    return next((role for role, names in _NAMED.items() if names.fullmatch(snake)), None)
+
+
+def roles_by_content(numbers: Sparse, columns: Ints, labels: Ints) -> dict[int, Role]:
+    """Those of the columns that number the rows, hold Unix times, or repeat the label."""
+    rows, malware = len(labels), np.count_nonzero(labels == MALWARE)
+    if rows < ROWS_FOR_EVIDENCE or not len(columns):
+        return {}
+    filled = np.zeros(numbers.shape[1], np.int64)
+    np.add.at(filled, numbers.indices, 1)
+    both_classes = min(malware, rows - malware) >= ROWS_FOR_EVIDENCE and UNLABELLED not in labels
+    telling = [rows - 1, rows, malware, rows - malware] if both_classes else [rows - 1, rows]
+    suspects = columns[np.isin(filled[columns], telling)]
+    roles: dict[int, Role] = {}
+    by_column = numbers[:, suspects].tocsc()
+    for index, column in enumerate(suspects.tolist()):
+        entries = slice(*by_column.indptr[index : index + 2])
+        values = np.zeros(rows, np.float32)
+        values[by_column.indices[entries]] = by_column.data[entries]
+        if both_classes and ((values == labels).all() or (values == 1 - labels).all()):
+            roles[column] = "verdicts"
+        elif _numbers_rows(values, first=column == 0):
+            roles[column] = "identifiers"
+        elif any(low <= values.min() < values.max() < 2 * low for low in (1.2e9, 1.2e12)):
+            roles[column] = "dates"
+    return roles
+
+
+def _numbers_rows(values: Ints, *, first: bool) -> bool:
+    if (values % 1).any():
+        return False
+    return bool((first and (np.diff(values) > 0).all()) or (np.diff(np.sort(values)) == 1).all())

@@ -1,0 +1,108 @@
+"""apkjury's own Parquet layout, whose size follows the cells that are not 0.
+
+Each row has its extra columns, its label, and two lists: the features that it has, by number, and
+their values. The file's metadata holds the features and all else.
+"""
+
+import base64
+import zlib
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED
+from apkjury.errors import UserError, require
+from apkjury.features.feature import Feature
+from apkjury.results.document import Source
+from apkjury.tables.limits import MAX_PACKED_BYTES
+from apkjury.tables.parquet import scanning
+from apkjury.tables.stamp import FORMAT_VERSION, check_version
+from apkjury.tables.table import Table
+
+VERSION_KEY, DESCRIPTION_KEY = "apkjury.format", "apkjury.table"
+LABEL, SOURCE, COLUMNS, VALUES = OWN_COLUMNS = tuple(
+    f"apkjury_{name}" for name in ("label", "source", "features", "values")
+)
+
+
+class _Description(msgspec.Struct):
+    features: tuple[Feature, ...]
+    complete: bool
+    sources: tuple[Source, ...]
+    unknown: list[list[int]]
+    """For each source, the features that it lacked."""
+
+
+def write_stored(table: Table, path: Path) -> None:
+    values, rows = table.values, len(table)
+    row = pl.Series(np.repeat(np.arange(rows, dtype=np.uint32), np.diff(values.indptr)))
+    entries = pl.DataFrame({"row": row.set_sorted(), COLUMNS: values.indices, VALUES: values.data})
+    lists = entries.group_by("row").agg(COLUMNS, VALUES)
+    frame = (
+        pl.DataFrame({LABEL: table.labels, SOURCE: table.source_of_row})
+        .with_row_index("row")
+        .join(lists, on="row", how="left", maintain_order="left")
+        .select(LABEL, SOURCE, pl.col(COLUMNS, VALUES).fill_null([]))
+    )
+    unknown = [np.flatnonzero(~known).tolist() for known in table.known]
+    description = _Description(table.features, table.complete, table.sources, unknown)
+    packed = base64.b64encode(zlib.compress(msgspec.json.encode(description), 1)).decode()
+    metadata = {VERSION_KEY: str(FORMAT_VERSION), DESCRIPTION_KEY: packed}
+    pl.DataFrame([*table.extras, *frame]).write_parquet(path, metadata=metadata)
+
+
+def read_stored(source: Path | bytes) -> Table | None:
+    """The table that `write_stored` wrote; None for any other Parquet file."""
+    with scanning(source) as frame:
+        if COLUMNS not in frame.collect_schema():
+            return None
+        with_bytes = source if isinstance(source, bytes) else source.read_bytes()
+        metadata = pl.read_parquet_metadata(with_bytes)
+        require(
+            VERSION_KEY in metadata,
+            "Another program saved it without the metadata that names its features. Use the "
+            "original, or extract the apps to .csv for editing.",
+        )
+        try:
+            check_version(int(metadata[VERSION_KEY]))
+            packed = base64.b64decode(metadata[DESCRIPTION_KEY])
+            described = zlib.decompressobj().decompress(packed, MAX_PACKED_BYTES)
+            return _table(frame.collect(), msgspec.json.decode(described, type=_Description))
+        except (ValueError, TypeError, LookupError, zlib.error, msgspec.DecodeError) as error:
+            raise UserError(f"The table is damaged: {error}.") from error
+
+
+def _table(frame: pl.DataFrame, description: _Description) -> Table:
+    lengths = frame[COLUMNS].list.len()
+    starts = np.concatenate([[0], lengths.to_numpy().cumsum()]).astype(np.int32)
+    filled = frame.select(COLUMNS, VALUES).filter(lengths > 0)
+    indices = filled[COLUMNS].explode().cast(pl.Int32).to_numpy(writable=True)
+    data = filled[VALUES].explode().cast(pl.Float32).to_numpy(writable=True)
+    shape = (frame.height, len(description.features))
+    values = sparse.csr_array((data, indices, starts), shape=shape)
+    values.check_format()
+    labels, source_of_row = frame[LABEL].to_numpy(), frame[SOURCE].to_numpy()
+    if not (
+        values.has_canonical_format
+        and np.isfinite(data).all()
+        and data.all()
+        and np.isin(labels, (MALWARE, BENIGN, UNLABELLED)).all()
+        and np.isin(source_of_row, range(len(description.sources))).all()
+    ):
+        raise ValueError("its rows hold impossible values")
+    known = np.ones((len(description.sources), shape[1]), bool)
+    for source, unknown in zip(known, description.unknown, strict=True):
+        source[unknown] = False
+    return Table(
+        values=values,
+        features=description.features,
+        labels=labels.astype(np.int8),
+        extras=pl.DataFrame([cells for cells in frame if cells.name not in OWN_COLUMNS]),
+        sources=description.sources,
+        source_of_row=source_of_row.astype(np.int32),
+        known=known,
+        complete=description.complete,
+    )

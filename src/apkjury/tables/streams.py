@@ -1,0 +1,150 @@
+"""A file's content, whether it is plain, zipped or gzipped."""
+
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+import chardet
+
+from apkjury.errors import UserError, require
+from apkjury.progress import Progress, silent
+from apkjury.tables.limits import MAX_LINE, MAX_PACKED_BYTES, MAX_TEXT_BYTES
+from apkjury.tables.wording import listed
+
+BLOCK = 1 << 19
+TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")
+# What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
+
+
+class Text:
+    """Lines of text, each ending in a plain newline, within the limits on size."""
+
+    def __init__(self, stream: IO[str], advance: Callable[[], None]) -> None:
+        self._stream, self._advance, self._size = stream, advance, 0
+        self.exhausted = False
+        """Whether `line` was asked for more than there is."""
+
+    def line(self) -> str:
+        line = self._rest_of_line("")
+        self.exhausted = not line
+        return line
+
+    def block(self) -> str:
+        """Some whole lines, or nothing at the end."""
+        self._advance()
+        return self._rest_of_line(self._stream.read(BLOCK))
+
+    def skip(self, lines: int) -> None:
+        for _ in range(lines):
+            self.line()
+
+    def _rest_of_line(self, start: str) -> str:
+        rest = self._stream.readline(MAX_LINE)
+        require(len(rest) < MAX_LINE, f"A line is longer than the limit of {MAX_LINE >> 20} MB.")
+        self._size += len(start) + len(rest)
+        _check_size(self._size, MAX_TEXT_BYTES)
+        return start + rest
+
+
+class Content:
+    """The table in a file. Its format is told from its bytes, whatever the file is called."""
+
+    def __init__(self, path: Path, progress: Progress = silent) -> None:
+        require(not path.is_dir(), "It is a folder, not a table.")
+        require(path.exists(), "There is no such file.")
+        require(path.is_file(), "It is not a regular file. Save the table first.")
+        self.path, self._progress = path, progress
+        self._member: zipfile.ZipInfo | None = None
+        self.notes: tuple[str, ...] = ()
+        with self._opened() as (file, _):
+            magic = file.read(4)
+            self._gzipped = magic.startswith(b"\x1f\x8b")
+            if magic in (b"PK\3\4", b"PK\5\6"):
+                self._choose_member(zipfile.ZipFile(file).infolist())
+        with self._opened() as (_, stream):
+            self.head = stream.read(BLOCK)
+
+    _gzipped = False
+
+    def _choose_member(self, members: list[zipfile.ZipInfo]) -> None:
+        if any(member.filename == "[Content_Types].xml" for member in members):
+            return  # a workbook
+        tables = [member for member in members if _is_table(member.filename)]
+        require(tables, f"The archive holds no table: no {listed(TABLE_SUFFIXES)} file.")
+        largest, *others = sorted(tables, key=lambda member: -member.file_size)
+        # A small companion, such as a list of the columns, is no rival.
+        require(
+            all(100 * other.file_size < largest.file_size for other in others),
+            f"The archive holds several tables: {listed(table.filename for table in tables)}. "
+            "Unpack it and name the ones to read.",
+        )
+        require(not largest.flag_bits & 1, "The archive is encrypted. Unpack it first.")
+        _check_size(largest.file_size, MAX_TEXT_BYTES)
+        self._member = largest
+        if others:
+            self.notes = (f"Read {PurePosixPath(largest.filename).name}, the archive's largest.",)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The file, and its inflated content."""
+        try:
+            with ExitStack() as stack:
+                stream: IO[bytes]
+                file = stream = stack.enter_context(self.path.open("rb"))
+                if self._member:
+                    archive = stack.enter_context(zipfile.ZipFile(file))
+                    stream = stack.enter_context(archive.open(self._member))
+                elif self._gzipped:
+                    stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
+                yield file, stream
+        except (*_DAMAGE, NotImplementedError) as error:
+            raise UserError(f"The archive is damaged, cut off or unusual: {error}.") from error
+        except OSError as error:
+            raise UserError(f"It cannot be read: {error.strerror or error}.") from error
+
+    def whole(self) -> Path | bytes:
+        """For the formats that are not read from front to back."""
+        if not (self._member or self._gzipped):
+            return self.path.resolve()
+        parts, size = [], 0
+        with self._opened() as (_, stream):
+            while part := stream.read(BLOCK):
+                size += len(part)
+                _check_size(size, MAX_PACKED_BYTES)
+                parts.append(part)
+        return b"".join(parts)
+
+    def report(self, done: int, total: int) -> None:
+        self._progress(f"Reading {self.path.name}", done, total)
+
+    @cached_property
+    def encoding(self) -> str:
+        found = chardet.detect(self.head, max_bytes=BLOCK, include_encodings=ENCODINGS)["encoding"]
+        if found is None:
+            raise UserError("It is no table in a known format: CSV, TSV, Parquet, xlsx or ARFF.")
+        return found
+
+    @contextmanager
+    def text(self) -> Iterator[Text]:
+        size = self.path.stat().st_size
+        with self._opened() as (file, stream):
+            decoded = io.TextIOWrapper(stream, self.encoding, errors="backslashreplace")
+            yield Text(decoded, lambda: self.report(file.tell(), size))
+
+
+def _is_table(name: str) -> bool:
+    path = PurePosixPath(name.lower())
+    return path.suffix in TABLE_SUFFIXES and not path.name.startswith(".")
+
+
+def _check_size(size: int, limit: int) -> None:
+    require(size <= limit, f"Its content is larger than the limit of {limit >> 30} GB.")
