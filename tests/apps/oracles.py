@@ -11,7 +11,7 @@ from apkjury.apk.platform import FRAMEWORK_PACKAGES
 
 FRAMEWORK = tuple(f"L{package}" for package in FRAMEWORK_PACKAGES)
 COMPONENTS = ("activity", "activity-alias", "service", "receiver", "provider")
-_USE = re.compile(rb" (L[^ ;]+;)\.([^ :]+):\(\S* // method@")
+_USE = re.compile(rb" (L[^ ;]+;)\.([^ :]+):\(.* // method@")
 _DEFINITION = re.compile(rb"Class descriptor  : '(.*)'")
 
 
@@ -51,6 +51,13 @@ def aapt2_facts(apk):
         "components": sorted({re.sub(r"^\.|^(?!.*\.)", f"{package}.", n) for n in classes}),
         "target_sdk": int(sdk["targetSdkVersion"]) if "targetSdkVersion" in sdk else None,
     }
+
+
+def manifest_facts(app):
+    """Our reading, in the form of `aapt2_facts`."""
+    names = ("package", "permissions", "intents", "hardware", "target_sdk")
+    classes = sorted(name for names in app.components.values() for name in names)
+    return {name: getattr(app, name) for name in names} | {"components": classes}
 
 
 def dexdump_methods(apk):

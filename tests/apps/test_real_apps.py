@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from apps.oracles import aapt2_facts, aapt2_tags, dexdump_methods, tool
+from apps.oracles import aapt2_facts, aapt2_tags, dexdump_methods, manifest_facts, tool
 
 from apkjury.apk.platform import protection_levels
 from apkjury.apk.reader import read_app
@@ -19,10 +19,7 @@ def apps(real_apps):
 
 def test_manifests_agree_with_aapt2(apps):
     for path, app in apps.items():
-        expected = aapt2_facts(path)
-        ours = {name: getattr(app, name) for name in expected}
-        ours["components"] = sorted(name for names in app.components.values() for name in names)
-        assert ours == expected
+        assert manifest_facts(app) == aapt2_facts(path)
 
 
 def test_methods_agree_with_dexdump(apps):

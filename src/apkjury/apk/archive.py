@@ -7,7 +7,7 @@ before it inflates it nor what was odd about it.
 import io
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from isal import isal_zlib
 
@@ -15,6 +15,7 @@ from apkjury.apk import limits
 from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.notes import Notes
 
+InflateError = cast(type[Exception], isal_zlib.error)  # Its stub calls it an instance.
 LOCAL_MAGIC = b"PK\3\4"
 STORED, DEFLATED = 0, 8
 _END = struct.Struct("<12xII2x")
@@ -76,7 +77,7 @@ class Archive:
                 if left < 0:
                     raise Unreadable(f"{entry.name} inflates past the size that it declares.")
                 yield piece
-        except isal_zlib.error as error:
+        except InflateError as error:
             raise Unreadable(f"{entry.name} {cause}: it cannot be inflated.") from error
         if left:
             raise Unreadable(f"{entry.name} {cause}: it ends early.")
@@ -88,7 +89,7 @@ class Archive:
             if entry.method != DEFLATED:
                 return self._at(start, min(entry.size, 4))
             return isal_zlib.decompressobj(-15).decompress(self._at(start, 512), 4)
-        except (Unreadable, isal_zlib.error):
+        except (Unreadable, InflateError):
             self._notes.add("Damaged ZIP entry, not analysed", entry.name)
             return b""
 

@@ -31,9 +31,12 @@ _SHADOWING = re.compile(
 )
 
 
-def read_app(path: Path, lookup: dex.Lookup) -> App:
-    """Read an APK or a split set, or raise `Unreadable`. `triage.workers` isolates this call."""
-    reading = _Reading(lookup)
+def read_app(path: Path, lookup: dex.Lookup, *, features_only: bool = False) -> App:
+    """Read an APK or a split set, or raise `Unreadable`. `triage.workers` isolates this call.
+
+    `features_only` saves the search for the signer and for embedded code.
+    """
+    reading = _Reading(lookup, features_only)
     with path.open("rb") as file:
         archive = Archive(file, reading.notes)
         within(archive.length, limits.FILE_BYTES, "The file")
@@ -48,7 +51,8 @@ def read_app(path: Path, lookup: dex.Lookup) -> App:
 class _Reading:
     """The union of an app's parts."""
 
-    def __init__(self, lookup: dex.Lookup) -> None:
+    def __init__(self, lookup: dex.Lookup, features_only: bool) -> None:
+        self._features_only = features_only
         self.notes = Notes()
         self._code = dex.Code(lookup, self.notes)
         self._manifests: list[Manifest] = []
@@ -86,7 +90,7 @@ class _Reading:
         entry = archive.entries[_MANIFEST]
         manifest = read_manifest(bytes(archive.read(entry, limits.MANIFEST_BYTES)), self.notes)
         self._note_embedded(archive, [entry, *self._add_code(archive)])
-        if not self._signers:
+        if not (self._signers or self._features_only):
             self._signers, version_name = read_identity(path, archive, self.notes)
             manifest.version_name = manifest.version_name or version_name
         self._manifests.append(manifest)
@@ -110,6 +114,8 @@ class _Reading:
         return list(files.values())
 
     def _note_embedded(self, archive: Archive, analysed: list[Entry]) -> None:
+        if self._features_only:
+            return
         known = {entry.name for entry in analysed}
         for name, entry in archive.entries.items():
             if name in known or not entry.size:

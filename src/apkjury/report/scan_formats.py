@@ -14,6 +14,7 @@ import msgspec
 from apkjury.report.blocks import printable
 from apkjury.report.views.apps import one_line
 from apkjury.results.scan import Scan, Verdict
+from apkjury.spreadsheet import guard
 
 CSV_HEADER = "path,sha256,verdict,score,reasons,notes,error,package"
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -47,8 +48,7 @@ def csv_line(app: Verdict) -> str:
 
 def _as_text(cell: str) -> str:
     """A cell that neither a terminal nor a spreadsheet acts on."""
-    text = printable(one_line(cell))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return guard(printable(one_line(cell)))
 
 
 def sarif(result: Scan) -> str:

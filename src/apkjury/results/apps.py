@@ -41,7 +41,7 @@ class Failure(Record):
 class Extraction(Result, kw_only=True):
     """What `extract` wrote."""
 
-    output: str
+    output: str | None
     rows: int
     malware: int
     benign: int

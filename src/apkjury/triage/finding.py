@@ -24,6 +24,10 @@ class Candidate:
     expected: bool
     """Named by the user or like an app, so it is an error if it is none. Others are passed over."""
 
+    @property
+    def absolute(self) -> Path:
+        return Path(os.path.abspath(self.path))
+
     def is_passed_over(self, reply: Reply) -> bool:
         return reply.is_other_file and not self.expected
 
@@ -44,7 +48,7 @@ def find_files(paths: Iterable[Path]) -> list[Candidate]:
     visited: set[str] = set()
     for path in paths:
         for candidate in _walk(path, visited) if os.path.isdir(path) else [Candidate(path, True)]:
-            absolute = Path(os.path.abspath(candidate.path))
+            absolute = candidate.absolute
             if absolute not in found or (candidate.expected and not found[absolute].expected):
                 found[absolute] = candidate
     return list(found.values())

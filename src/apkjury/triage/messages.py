@@ -11,6 +11,7 @@ from apkjury.results.apps import App
 class Request(msgspec.Struct):
     path: bytes
     lookup: Lookup
+    features_only: bool
 
 
 class Reply(msgspec.Struct):

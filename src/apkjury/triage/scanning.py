@@ -86,7 +86,6 @@ def _name(detector: DetectorLike) -> str:
 
 
 def _warnings(detector: Detector) -> Iterator[str]:
-    if any(source.synthetic for source in detector.card.sources):
-        yield "This detector was trained on synthetic rows, so it knows nothing of real apps."
+    yield from detector.warnings
     if (detector.scaling.high > 1).any():
         yield "This detector was trained on counts, but an app's features are only 0 or 1."

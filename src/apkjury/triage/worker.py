@@ -22,7 +22,7 @@ def answer(request: Request) -> Reply:
             return Reply(error="The folder cannot be listed.")
         if not stat.S_ISREG(mode):
             return Reply(error="This is no regular file.")
-        return Reply(read_app(path, request.lookup))
+        return Reply(read_app(path, request.lookup, features_only=request.features_only))
     except OSError as error:
         return Reply(error=f"{error.strerror or error}.")
     except limits.NotAnApp as error:

@@ -48,14 +48,18 @@ class Readers:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def read(self, paths: Sequence[Path], lookup: Lookup) -> Iterator[tuple[int, Reply]]:
+    def read(
+        self, paths: Sequence[Path], lookup: Lookup, *, features_only: bool = False
+    ) -> Iterator[tuple[int, Reply]]:
         """Each path's index and reply, as they come. Workers wait for a slow caller."""
         waiting = iter(enumerate(paths))
         running: dict[Future[Reply], tuple[int, _Worker]] = {}
 
         def assign(worker: _Worker) -> None:
             if task := next(waiting, None):
-                running[self._threads.submit(worker.read, task[1], lookup)] = task[0], worker
+                index, path = task
+                request = Request(bytes(path), lookup, features_only)
+                running[self._threads.submit(worker.read, request)] = index, worker
 
         for worker in self._workers:
             assign(worker)
@@ -87,16 +91,16 @@ class _Worker:
             start_new_session=True,
         )
 
-    def read(self, path: Path, lookup: Lookup) -> Reply:
+    def read(self, request: Request) -> Reply:
         with self._lock:
             if self._process.poll() is not None and not self._closed:
                 self._stop()
                 self._process = self._start()
-        seconds, late = _time_allowed(path), threading.Event()
+        seconds, late = _time_allowed(Path(os.fsdecode(request.path))), threading.Event()
         timer = threading.Timer(seconds, self._give_up, [late])
         timer.start()
         try:
-            message = self._ask(Request(bytes(path), lookup))
+            message = self._ask(request)
         finally:
             timer.cancel()
             timer.join()
