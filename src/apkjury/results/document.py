@@ -1,15 +1,21 @@
 """What all result documents share."""
 
+import re
+
 import msgspec
 
 import apkjury
+
+# JSON leaves these raw, but a terminal would act on them.
+_TERMINAL_CONTROLS = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 class Record(msgspec.Struct):
     """A typed record that can be written as JSON."""
 
     def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self).decode())
+        text = msgspec.json.format(msgspec.json.encode(self)).decode()
+        return _TERMINAL_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class Source(Record):

@@ -1,0 +1,150 @@
+"""Metrics from counts of scores, which serve single rows and a federation's histograms alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from apkjury.arrays import BENIGN, MALWARE, Floats, Ints
+from apkjury.errors import require
+from apkjury.results.metrics import Confusion, Curves, Metrics
+
+Z_95 = 1.959963984540054
+LOW_FPR = 0.01
+MALWARE_SHARE = 0.01
+CURVE_POINTS = 200
+
+Estimate: TypeAlias = tuple[float | None, tuple[float, float] | None]
+_UNSUPPORTED: Estimate = None, None
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """How many benign and malware rows have each of some ascending scores."""
+
+    levels: Floats
+    counts: Ints
+    """2 x levels: benign, then malware."""
+
+    @classmethod
+    def of(cls, scores: Floats, labels: Ints, levels: Floats | None = None) -> Self:
+        """Count labelled rows, exactly or with each score raised to the next of `levels`."""
+        levels = np.unique(scores) if levels is None else levels
+        by_class = (np.sort(scores[labels == label]) for label in (BENIGN, MALWARE))
+        at_most = [np.searchsorted(each, levels, "right") for each in by_class]
+        return cls(levels, np.diff(at_most, prepend=0))
+
+    @property
+    def above(self) -> Ints:
+        """2 x levels: the rows that each level would flag as a threshold."""
+        return np.asarray(self.counts.sum(axis=1, keepdims=True) - self.counts.cumsum(axis=1))
+
+
+def histogram_levels(threshold: float = 0.5) -> Floats:
+    """Bin edges, even in log-odds. Counts at `threshold` are exact, since it is one of them."""
+    return np.union1d(1 / (1 + np.exp(-np.arange(-960, 961) / 32)), [threshold, 1.0])
+
+
+def threshold_for_fpr(tally: Tally, fpr: float) -> float:
+    """The lowest threshold that flags at most this share of the benign rows."""
+    benign = int(tally.counts[BENIGN].sum())
+    require(
+        benign * fpr >= 1,
+        f"A false-positive rate of {fpr:g} needs at least {math.ceil(1 / fpr):,} benign validation "
+        f"rows, and there are {benign:,}. Raise --fpr or --holdout, or give --threshold.",
+    )
+    return float(tally.levels[np.argmax(tally.above[BENIGN] <= fpr * benign)])
+
+
+def measure(tally: Tally, threshold: float = 0.5, malware_share: float = MALWARE_SHARE) -> Metrics:
+    """All metrics, where a score above `threshold` is called malware."""
+    benign, malware = tally.counts.sum(axis=1).tolist()
+    fp, tp = tally.counts[:, tally.levels > threshold].sum(axis=1).tolist()
+    tn, fn = benign - fp, malware - tp
+    recall, fpr = proportion(tp, malware), proportion(fp, benign)
+    both = benign and malware
+    estimates = {
+        "accuracy": proportion(tp + tn, benign + malware),
+        "precision": proportion(tp, tp + fp) if both else _UNSUPPORTED,
+        "recall": recall,
+        "f1": _f1(tp, fp + fn) if both else _UNSUPPORTED,
+        "auc": _auc(tally) if both else _UNSUPPORTED,
+        "fpr": fpr,
+        "fnr": proportion(fn, malware),
+        "recall_at_1pct_fpr": _recall_at_low_fpr(tally),
+        "precision_at_share": _precision_at(malware_share, recall, fpr),
+    }
+    return Metrics(
+        rows=benign + malware,
+        threshold=threshold,
+        confusion=Confusion(tp, fp, tn, fn),
+        malware_share=malware_share,
+        intervals={name: interval for name, (_, interval) in estimates.items()},
+        **{name: value for name, (value, _) in estimates.items()},
+    )
+
+
+def curves(tally: Tally) -> Curves | None:
+    """ROC and precision-recall points, thinned evenly along the ROC curve."""
+    benign, malware = tally.counts.sum(axis=1)
+    if not (benign and malware):
+        return None
+    fp, tp = tally.counts[:, tally.counts.any(axis=0)][:, ::-1].cumsum(axis=1)
+    travelled = np.sqrt(fp / benign) + tp / malware
+    kept = np.unique(np.searchsorted(travelled, np.linspace(0, 2, CURVE_POINTS)))
+    series = fp / benign, tp / malware, tp / (tp + fp)
+    return Curves(*(tuple(each[kept].round(5).tolist()) for each in series))
+
+
+def proportion(hits: int, total: int) -> Estimate:
+    """A share with Wilson's interval."""
+    if not total:
+        return _UNSUPPORTED
+    centre = (hits + Z_95**2 / 2) / (total + Z_95**2)
+    margin = Z_95 * math.sqrt(hits * (total - hits) / total + Z_95**2 / 4) / (total + Z_95**2)
+    share = hits / total
+    return share, (max(0.0, min(share, centre - margin)), min(1.0, max(share, centre + margin)))
+
+
+def _f1(hits: int, mistakes: int) -> Estimate:
+    """F1 rises with hits / (hits + mistakes), a proportion, and so takes its interval."""
+    share, interval = proportion(hits, hits + mistakes)
+    if share is None or interval is None:
+        return _UNSUPPORTED
+    value, low, high = (2 * each / (1 + each) for each in (share, *interval))
+    return value, (low, high)
+
+
+def _auc(tally: Tally) -> Estimate:
+    """Ties count a half. The interval is DeLong's, taken in log-odds."""
+    totals = tally.counts.sum(axis=1)
+    shares = tally.counts / totals[:, None]
+    below = shares.cumsum(axis=1) - shares / 2
+    auc = min(1.0, float((shares[MALWARE] * below[BENIGN]).sum()))
+    if totals.min() < 2 or not 1e-12 < auc < 1 - 1e-12:
+        return auc, None
+    placements = np.array([1 - below[MALWARE], below[BENIGN]])
+    variance = ((shares * (placements - auc) ** 2).sum(axis=1) / (totals - 1)).sum()
+    factor = math.exp(Z_95 * math.sqrt(variance) / (auc * (1 - auc)))
+    return auc, (auc / (auc + (1 - auc) * factor), auc / (auc + (1 - auc) / factor))
+
+
+def _recall_at_low_fpr(tally: Tally) -> Estimate:
+    benign, malware = tally.counts.sum(axis=1).tolist()
+    if benign * LOW_FPR < 1:
+        return _UNSUPPORTED
+    flagged_benign, flagged_malware = tally.above
+    return proportion(int(flagged_malware[flagged_benign <= LOW_FPR * benign].max()), malware)
+
+
+def _precision_at(share: float, recall: Estimate, fpr: Estimate) -> Estimate:
+    (caught, caught_range), (false, false_range) = recall, fpr
+    if caught is None or false is None or not (caught_range and false_range and caught + false):
+        return _UNSUPPORTED
+
+    def precision(caught: float, false: float) -> float:
+        return share * caught / (share * caught + (1 - share) * false)
+
+    worst, best = map(precision, caught_range, false_range[::-1])
+    return precision(caught, false), (worst, best)
