@@ -28,7 +28,10 @@ Positive = Annotated[
 ]
 Drop = Annotated[
     list[str] | None,
-    Option(help="Leave out this column (wildcards allowed). Repeatable.", rich_help_panel=_TABLE),
+    Option(
+        help="Leave out a column, a wildcard, kind:KIND or non-apk. Repeatable.",
+        rich_help_panel=_TABLE,
+    ),
 ]
 Keep = Annotated[
     list[str] | None,
@@ -36,4 +39,10 @@ Keep = Annotated[
         help="Use this numeric column although it looks like no feature. Repeatable.",
         rich_help_panel=_TABLE,
     ),
+]
+DetectorOutput = Annotated[
+    Path | None, Option("--output", "-o", help="Save the detector to this file.")
+]
+Threshold = Annotated[
+    float | None, Option(help="Flag scores above this.", show_default="the detector's")
 ]

@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apkjury.cli.options import Json
+from apkjury.cli.output import show
+
+app = typer.Typer()
+
+
+@app.command("card")
+def command(
+    detector: Annotated[
+        Path | None, typer.Argument(help="A detector file.", show_default="the bundled one")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a detector's model card: its data, figures and limits."""
+    from apkjury.detector.file import load_detector
+    from apkjury.report.views.training import card_view
+
+    show(load_detector(detector).card, card_view, as_json)

@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apkjury.cli.options import Data, DetectorFile, Json, Label, Positive, Threshold
+from apkjury.cli.output import progress_bars, say, show
+from apkjury.cli.saving import check_output
+
+app = typer.Typer()
+
+
+@app.command("predict")
+def command(
+    data: Data,
+    detector: DetectorFile = None,
+    threshold: Threshold = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write every row to a .csv, .tsv, .parquet or .xlsx."),
+    ] = None,
+    label: Label = None,
+    positive: Positive = None,
+    as_json: Json = False,
+) -> None:
+    """Score the rows of a table, labelled or not, with reasons."""
+    from apkjury.report.views.training import predict_view
+    from apkjury.tables.write import write_frame
+    from apkjury.training.evaluate import predict, prediction_frame
+
+    check_output(output, [data, detector])
+    with progress_bars() as progress:
+        result = predict(
+            data, detector, threshold=threshold, label=label, positive=positive, progress=progress
+        )
+    if output:
+        write_frame(prediction_frame(result), output)
+        say(f"Wrote {len(result.rows):,} rows to {output}.")
+    show(result, predict_view, as_json)

@@ -1,0 +1,37 @@
+from typing import Any
+
+import typer
+
+from apkjury.cli import option_groups as groups
+from apkjury.cli.options import DetectorOutput, Json, PooledData, Seed
+from apkjury.cli.output import progress_bars, show
+from apkjury.cli.saving import check_output, save
+
+app = typer.Typer()
+
+
+@app.command("train")
+@groups.takes(
+    groups.MODEL,
+    groups.FEATURES,
+    groups.OPERATING_POINT,
+    groups.TESTING,
+    groups.FINAL,
+    groups.READING,
+)
+def command(
+    data: PooledData,
+    output: DetectorOutput = None,
+    as_json: Json = False,
+    seed: Seed = 0,
+    **options: Any,
+) -> None:
+    """Train a detector at one site."""
+    from apkjury.report.views.training import train_view
+    from apkjury.training.train import train
+
+    check_output(output, data)
+    with progress_bars() as progress:
+        run = train(*data, seed=seed, progress=progress, **options)
+    save(run.detector, output)
+    show(run.result, train_view, as_json)

@@ -1,0 +1,98 @@
+"""No reply is believed before it is checked. Each check returns what is wrong, or None."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from apkjury.arrays import Ints
+from apkjury.federation.messages import Update
+from apkjury.federation.votes import MAX_LOSS
+from apkjury.training.fit import is_sound
+from apkjury.training.survey import Survey
+
+MAX_CLIENT_ROWS = 100_000_000
+
+
+def survey_problem(reply: object, features: int) -> str | None:
+    if not isinstance(reply, Survey):
+        return "it sent no description of its rows"
+    ranges = all(_is_array(end, "f", (features,)) for end in (reply.low, reply.high))
+    if not (
+        ranges and np.isfinite([reply.low, reply.high]).all() and (reply.low <= reply.high).all()
+    ):
+        return "its ranges are impossible"
+    return counts_problem(reply.rows, (3,), MAX_CLIENT_ROWS) or counts_problem(
+        reply.fired, (3, features), reply.rows[:, None]
+    )
+
+
+def counts_problem(reply: object, shape: tuple[int, ...], most: object) -> str | None:
+    if not _is_array(reply, "i", shape):
+        return "its counts have the wrong shape"
+    counts = np.asarray(reply)
+    return (
+        None
+        if ((counts >= 0) & (counts <= np.asarray(most))).all()
+        else "its counts are impossible"
+    )
+
+
+def pairs_problem(reply: object, fired: Ints) -> str | None:
+    """A pair cannot fire more often than either of its features."""
+    if problem := counts_problem(reply, (len(fired), len(fired)), fired):
+        return problem
+    pairs = np.asarray(reply)
+    return None if (pairs == pairs.T).all() else "its counts are impossible"
+
+
+def histogram_problem(reply: object, levels: int, most: float) -> str | None:
+    problem = counts_problem(reply, (2, levels), most)
+    return problem or ("its counts are impossible" if np.asarray(reply).sum() > most else None)
+
+
+def update_problem(reply: object, parameters: int, declared_rows: int) -> str | None:
+    if not (isinstance(reply, Update) and _is_array(reply.parameters, "f", (parameters,))):
+        return "its update has the wrong shape"
+    if not is_sound(reply.parameters):
+        return "its update is not finite, or absurdly large"
+    if not 0 <= reply.rows <= declared_rows:
+        return "it claims more rows than it declared"
+    if reply.accuracy is not None and not 0 <= reply.accuracy <= 1:
+        return "its accuracy is impossible"
+    return None
+
+
+def votes_problem(reply: object, models: int) -> str | None:
+    if not _is_array(reply, "f", (models, 2)):
+        return "its votes have the wrong shape"
+    votes = np.asarray(reply)
+    abstains = np.isnan(votes).all(axis=0)
+    return (
+        None
+        if (abstains | ((votes >= 0) & (votes <= MAX_LOSS))).all()
+        else "its votes are impossible"
+    )
+
+
+def merge_surveys(surveys: Sequence[Survey]) -> Survey:
+    """Summed counts, and ranges that no minority can stretch far beyond the median client's.
+
+    One false range would otherwise squash a feature to nothing for everybody.
+    """
+    lows, highs = np.array([s.low for s in surveys]), np.array([s.high for s in surveys])
+    usual_low = np.quantile(lows, 0.5, axis=0, method="lower").astype(np.float64)
+    usual_high = np.quantile(highs, 0.5, axis=0, method="higher").astype(np.float64)
+    slack = np.maximum(np.abs(usual_low), np.abs(usual_high))
+    is_flag = (usual_low >= 0) & np.isin(usual_high, (0, 1))
+    floor = np.where(usual_low >= 0, 0, usual_low - slack)
+    ceiling = np.where(is_flag, 1, usual_high + slack)
+    return Survey(
+        rows=sum((s.rows for s in surveys), np.zeros(3, np.int64)),
+        fired=sum((s.fired for s in surveys), np.zeros(surveys[0].fired.shape, np.int64)),
+        low=np.maximum(lows.min(axis=0), floor).astype(np.float32),
+        high=np.minimum(highs.max(axis=0), ceiling).astype(np.float32),
+    )
+
+
+def _is_array(reply: object, kind: str, shape: tuple[int, ...]) -> bool:
+    return isinstance(reply, np.ndarray) and reply.dtype.kind == kind and reply.shape == shape

@@ -1,0 +1,88 @@
+"""All that passes between the coordinator and a client."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+import msgspec
+
+from apkjury.arrays import Floats, Ints, Sparse
+from apkjury.network.descent import Descent
+from apkjury.network.network import Network
+from apkjury.network.scaling import Scaling
+
+
+class Inputs(msgspec.Struct, frozen=True):
+    """Which of the federation's features the model reads, in ascending order, and their scaling."""
+
+    columns: Ints
+    scaling: Scaling
+
+    def of(self, values: Sparse) -> Sparse:
+        everything = len(self.columns) == values.shape[1]
+        return self.scaling.apply(values if everything else values[:, self.columns])
+
+
+class Describe(msgspec.Struct, frozen=True, tag=True):
+    """Asks for a `Survey` of the training rows."""
+
+
+class CountPairs(msgspec.Struct, frozen=True, tag=True):
+    """Asks in how many labelled training rows each pair of these columns fires together."""
+
+    columns: Ints
+
+
+class Train(msgspec.Struct, frozen=True, tag=True):
+    """Asks for an `Update`: the network after a round of local training."""
+
+    round: int
+    """Counted from 0."""
+    inputs: Inputs
+    network: Network
+    descent: Descent
+    report_accuracy: bool = False
+    malware_share: float = 0.5
+    """Of the whole federation's labelled rows."""
+    balance: bool = False
+    """Whether the client should correct for its own share of malware differing from that."""
+    pretrain_layer: int | None = None
+    """A layer to train without labels, in place of the whole network."""
+
+
+class Update(msgspec.Struct, frozen=True):
+    parameters: Floats
+    rows: int
+    accuracy: float | None = None
+
+
+class Judge(msgspec.Struct, frozen=True, tag=True):
+    """Asks for votes on unnamed models: models x (benign, malware) losses, NaN to abstain."""
+
+    round: int
+    inputs: Inputs
+    network: Network
+    updates: list[Floats]
+    """Each, added to the network, makes a model."""
+
+
+class Score(msgspec.Struct, frozen=True, tag=True):
+    """Asks for a histogram of scores: (benign, malware) x `histogram_levels(threshold)`."""
+
+    rows: Literal["validation", "test"]
+    inputs: Inputs
+    network: Network
+    threshold: float = 0.5
+
+
+Request: TypeAlias = Describe | CountPairs | Train | Judge | Score
+
+
+class Cohort(Protocol):
+    """The clients, as the round loop sees them: threads in a simulation, sites in a deployment."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def ask(self, request: Request, clients: Sequence[int]) -> Iterator[tuple[int, object]]:
+        """The replies of those who answer, in any order. They have not been checked."""
+        ...

@@ -1,0 +1,56 @@
+"""What a user may ask of a federation."""
+
+import math
+from typing import Literal, TypeAlias, get_args
+
+from apkjury.errors import require
+from apkjury.training.settings import TrainSettings, require_choice, require_count, require_share
+
+Jurors: TypeAlias = Literal["clients", "trusted", "none"]
+
+
+class FederationSettings(TrainSettings, frozen=True, kw_only=True):
+    """What a simulation and a deployment share. `epochs` counts each client's, each round."""
+
+    rounds: int = 20
+    strategy: str = "jury"
+    jurors: Jurors | None = None
+    participation: float = 1.0
+    ignore_unlabelled: bool = False
+    epsilon: float | None = None
+    delta: float = 1e-5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("rounds", self.rounds)
+        require_share("delta", self.delta)
+        if self.jurors is not None:
+            require_choice("jurors", self.jurors, get_args(Jurors))
+        require(0 < self.participation <= 1, "--participation must be above 0 and at most 1.")
+        require(self.epsilon is None or 0 < self.epsilon < math.inf, "--epsilon must be above 0.")
+
+
+class SimulationSettings(FederationSettings, frozen=True, kw_only=True):
+    """The options of `simulate`, each named as on the command line."""
+
+    clients: int | None = None
+    """By default 10, or as many as a partition by table or column makes."""
+    partition: str = "iid"
+    dropout: float = 0.0
+    labelled: float = 1.0
+    faulty: int = 0
+    fault: str | None = None
+    fault_start: int = 1
+    fault_lies: bool = False
+    baselines: bool = False
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("clients", "fault_start", "threads"):
+            require_count(name, getattr(self, name))
+        require(0 <= self.dropout < 1, "--dropout must be at least 0 and below 1.")
+        require(0 < self.labelled <= 1, "--labelled must be above 0 and at most 1.")
+        require(self.faulty >= 0, "--faulty cannot be negative.")
+        require(self.fault or not self.faulty, "--faulty needs --fault NAME.")
+        require(self.faulty or not self.fault, "--fault needs --faulty, the number of clients.")

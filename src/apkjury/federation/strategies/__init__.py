@@ -1,0 +1,1 @@
+"""The rules that merge client models, one a file."""

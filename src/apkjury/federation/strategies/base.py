@@ -1,0 +1,80 @@
+"""What a strategy is given, and what it gives back."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from apkjury.arrays import Floats, Ints
+from apkjury.federation.messages import Train
+from apkjury.network.network import Network
+
+State: TypeAlias = dict[str, Floats]
+"""All that a strategy remembers, so that a checkpoint can hold it. Empty in the first round."""
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """A round's usable replies, in the order of the clients' numbers."""
+
+    network: Network
+    """The model that the round began with."""
+    clients: Ints
+    """The client of each reply, out of `cohort_size`."""
+    cohort_size: int
+    updates: Floats
+    """Replies x parameters: each client's model less that one. A strategy may overwrite it."""
+    rows: Floats
+    accuracies: Floats
+    """On each client's own validation rows; NaN unless asked for."""
+    judge: Callable[[Floats, Floats], Floats] | None
+    """From candidate updates, and each client's chance to be a juror, to jurors x candidates
+    x (benign, malware) losses, NaN where a juror abstains. None where there are no jurors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    step: Floats
+    """What to add to the model's parameters."""
+    weights: Floats | None = None
+    """Each reply's share, if the rule has such a thing."""
+    state: State = field(default_factory=dict)
+    discounted: dict[int, str] = field(default_factory=dict)
+    """Why a client, by its number, was weighed down."""
+
+
+class Strategy(ABC):
+    """A rule that merges client updates. It keeps no state of its own between rounds."""
+
+    needs_accuracy = False
+    uses_jurors = False
+
+    def instruct(self, request: Train) -> Train:
+        """Adjust how the clients train."""
+        return request
+
+    @abstractmethod
+    def merge(self, replies: Round, state: State) -> Merged:
+        """The step to the next model."""
+
+
+def weighted_mean(updates: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The mean, and the weights rescaled to sum to 1."""
+    shares = weights / weights.sum()
+    return shares.astype(np.float32) @ updates, shares
+
+
+def minority(count: int, share: float = 0.5) -> int:
+    """This share of `count`, rounded up, but always fewer than half."""
+    return min(math.ceil(round(share * count, 9)), (count - 1) // 2)
+
+
+def trimmed_mean(updates: Floats, cut: int) -> Floats:
+    """Each parameter's mean without its `cut` lowest and highest values."""
+    count, size = updates.shape
+    block = max(1, (1 << 18) // count)  # so that no second copy of the updates is held
+    blocks = (np.sort(updates[:, start : start + block].T) for start in range(0, size, block))
+    return np.concatenate([ordered[:, cut : count - cut].mean(axis=1) for ordered in blocks])

@@ -1,0 +1,135 @@
+"""What every way of training shares: a held-out test, honest figures and the model card."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from apkjury.arrays import Bools, Floats, Ints, Sparse
+from apkjury.detector.detector import SYNTHETIC, Detector
+from apkjury.errors import require
+from apkjury.metrics import Tally, curves, measure
+from apkjury.network.network import sigmoid
+from apkjury.network.trainer import logits
+from apkjury.results.detector import Card
+from apkjury.results.training import TrainResult
+from apkjury.tables.identity import fingerprint, row_hashes
+from apkjury.tables.table import Table
+from apkjury.training.recipes import Recipe
+from apkjury.training.settings import TrainSettings
+from apkjury.training.splits import split_rows
+
+Document = TypeVar("Document", bound=TrainResult)
+
+ALL_ROWS = "The saved detector was trained again on all rows; the figures are from before that."
+LIMITS = (
+    "A score is a triage signal. An app that is not flagged may still be malware.",
+    "The figures hold for apps like the training rows. Expect worse on newer apps, on other "
+    "sources, and on malware that was padded to look benign.",
+)
+
+
+@dataclass(frozen=True)
+class Trained(Generic[Document]):
+    """A detector, and the account of the run that made it."""
+
+    detector: Detector
+    result: Document
+
+
+Learn = Callable[[Table, Table | None], tuple[Detector, int]]
+"""From training rows to a detector and the rows that it took steps on.
+
+The test rows, given beside them where there are any, are for watching progress only.
+"""
+
+
+def train_and_test(table: Table, settings: TrainSettings, learn: Learn) -> Trained[TrainResult]:
+    """Hold out test rows, learn from the rest, measure, and complete the card."""
+    split = split_rows(table, settings, settings.test_share, "test")
+    require(
+        len(split.aside),
+        f"{len(table):,} rows are too few, or too alike, to set {settings.test_share:.0%} aside "
+        "for a test. Add labelled rows, or raise --test-share.",
+    )
+    test, start = table.take(split.aside), time.perf_counter()
+    detector, training_rows = learn(table.take(split.kept), test)
+    seconds = time.perf_counter() - start
+
+    scores, hashes = own_scores(test, detector), row_hashes(table.values)
+    unseen = ~np.isin(hashes[split.aside], hashes[split.kept])
+    tallies = Tally.of(scores, test.labels), Tally.of(scores[unseen], test.labels[unseen])
+    metrics, unseen_metrics = (
+        measure(tally, detector.threshold, settings.malware_share) for tally in tallies
+    )
+    notes = [*table.notes, *split.notes, *detector.card.notes]
+    if settings.all_rows:
+        detector, training_rows = learn(table, None)
+    synthetic = any(source.synthetic for source in table.sources)
+    caveats = [ALL_ROWS] * settings.all_rows + [SYNTHETIC] * synthetic
+    card = msgspec.structs.replace(
+        detector.card,
+        sources=table.sources,
+        notes=(),
+        metrics=metrics,
+        unseen_metrics=unseen_metrics,
+        limits=(*caveats, *detector.card.limits),
+        fingerprints=table_fingerprints(table, detector),
+    )
+    result = TrainResult(
+        sources=table.sources,
+        notes=(*notes, *caveats),
+        settings=card.settings,
+        features=len(detector.features),
+        training_rows=training_rows,
+        metrics=metrics,
+        unseen_metrics=unseen_metrics,
+        curves=curves(tallies[0]),
+        train_seconds=seconds,
+    )
+    return Trained(replace(detector, card=card), result)
+
+
+def own_scores(table: Table, detector: Detector) -> Floats:
+    """Scores for rows of the table that the detector was trained on, through the kernel."""
+    return sigmoid(logits(detector.network, detector.scaling.apply(own_values(table, detector))))
+
+
+def own_values(table: Table, detector: Detector) -> Sparse:
+    """The detector's columns of the table that it was trained on."""
+    if table.features == detector.features:
+        return table.values
+    places = {feature: place for place, feature in enumerate(table.features)}
+    return table.keep([places[feature] for feature in detector.features]).values
+
+
+def prevalence_by_source(overall: Floats, known: Bools, source_of_row: Ints) -> Floats:
+    """A row for each pooled table, over the features that it has."""
+    rows = np.bincount(source_of_row, minlength=len(known))
+    share_known = rows @ known / rows.sum()
+    return np.asarray(known * overall / np.maximum(share_known, 1e-12), np.float32)
+
+
+def table_fingerprints(table: Table, detector: Detector) -> tuple[str, ...]:
+    """One for each source, over the detector's own features."""
+    hashes = row_hashes(own_values(table, detector))
+    return tuple(fingerprint(hashes[table.source_of_row == i]) for i in range(len(table.sources)))
+
+
+def draft_card(
+    settings: TrainSettings, recipe: Recipe, features: int, where: str, notes: list[str]
+) -> Card:
+    """The card as it stands before the test."""
+    kind = {"mlp": "neural network", "dbn": "deep belief network", "svm": "linear SVM"}
+    used: dict[str, Any] = {"hidden": recipe.hidden, "epochs": recipe.epochs}
+    for name in ("rate", "batch", "optimizer", "momentum"):
+        used[name] = getattr(recipe.descent, name)
+    return Card(
+        summary=f"A {kind[settings.model]} on {features:,} features, trained {where}.",
+        settings=settings.recorded() | used,
+        limits=LIMITS,
+        notes=tuple(notes),
+    )

@@ -1,0 +1,99 @@
+"""Counts and ranges of training rows: all that choosing and scaling a model's inputs needs."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Floats, Ints, Sparse
+from apkjury.errors import require
+from apkjury.features.feature import Feature
+from apkjury.features.sets import columns_in_sets
+from apkjury.network.scaling import Scaling
+from apkjury.training.settings import TrainSettings
+
+USUAL_FIRINGS = 64
+RARE_SHARE, RARE_ROWS = 0.005, 2
+WIDEST_UNPRUNED = 10_000
+ROWS_AT_ONCE = 1 << 14
+
+
+class Survey(msgspec.Struct, frozen=True):
+    """Classes are indexed by label, so the last is `UNLABELLED`."""
+
+    rows: Ints
+    """Of each class."""
+    fired: Ints
+    """Classes x features: the rows in which a feature is not 0."""
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Sparse, labels: Ints) -> Self:
+        width, classes = values.shape[1], labels.astype(np.int64) % 3
+        fired = np.zeros(3 * width, np.int64)
+        for start in range(0, len(labels), ROWS_AT_ONCE):
+            bounds = values.indptr[start : start + ROWS_AT_ONCE + 1]
+            places = np.repeat(classes[start : start + ROWS_AT_ONCE] * width, np.diff(bounds))
+            fired += np.bincount(places + values.indices[bounds[0] : bounds[-1]], None, 3 * width)
+        fired = fired.reshape(3, width)
+        total = fired.sum(axis=0)
+        if (values.data == 1).all():
+            low, high = (total == len(labels)) & (total > 0), total > 0
+        else:
+            low, high = values.min(axis=0).toarray(), values.max(axis=0).toarray()
+        rows = np.bincount(classes, minlength=3)
+        return cls(rows, fired, low.astype(np.float32), high.astype(np.float32))
+
+    def keep(self, columns: Ints) -> Self:
+        return type(self)(self.rows, self.fired[:, columns], self.low[columns], self.high[columns])
+
+    @property
+    def prevalence(self) -> Floats:
+        """The share of rows in which each feature fires."""
+        return np.asarray(self.fired.sum(axis=0) / max(1, self.rows.sum()), np.float32)
+
+    def scaling(self, damp: bool) -> Scaling:
+        firings = float(self.prevalence.sum())
+        damped = damp and firings > USUAL_FIRINGS
+        return Scaling(self.low, self.high, math.sqrt(USUAL_FIRINGS / firings) if damped else 1.0)
+
+    def require_both_classes(self) -> None:
+        for label, name in ((MALWARE, "malware"), (BENIGN, "benign")):
+            require(
+                self.rows[label],
+                f"The training rows hold only one class: none of them is {name}. "
+                "A detector needs both malware and benign rows.",
+            )
+
+    @property
+    def labelled(self) -> int:
+        return int(self.rows.sum() - self.rows[UNLABELLED])
+
+
+def candidate_columns(
+    features: Sequence[Feature], survey: Survey | None, settings: TrainSettings, *, complete: bool
+) -> tuple[Ints, list[str]]:
+    """The columns in the chosen sets that are not too rare, and a note on those that are."""
+    columns = np.arange(len(features))
+    if settings.sets:
+        columns = np.array(columns_in_sets(features, settings.sets), np.int64)
+    require(len(columns), "None of the table's features is in the chosen --sets.")
+    if survey is None:
+        return columns, []
+    survey.require_both_classes()
+    least = settings.min_rows or 0
+    if not least and (complete or len(columns) > WIDEST_UNPRUNED):
+        # Measured against the smaller class, whose marks are rare in the table as a whole.
+        least = max(RARE_ROWS, math.ceil(RARE_SHARE * survey.rows[:UNLABELLED].min()))
+    common = columns[survey.fired.sum(axis=0)[columns] >= least]
+    require(len(common), f"No feature occurs in {least} training rows. Lower --min-rows.")
+    require(
+        (survey.low < survey.high)[common].any(),
+        "Every feature has the same value in all training rows, so there is nothing to learn.",
+    )
+    rare = len(columns) - len(common)
+    note = f"Left out {rare:,} features that occur in fewer than {least} training rows."
+    return common, [note] if rare else []
