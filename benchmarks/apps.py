@@ -20,7 +20,8 @@ import sys
 from pathlib import Path
 from apkjury.apk.reader import read_app
 from apkjury.features.of_app import columns_of, lookup_for
-print(sum(len(list(columns_of(read_app(Path(path), lookup_for())))) for path in sys.argv[1:]))
+apps = (read_app(Path(path), lookup_for(), features_only=True) for path in sys.argv[1:])
+print(sum(len(list(columns_of(app))) for app in apps))
 """
 
 

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from apps.detectors import linear_detector
 
 from apkjury.apk.reader import read_app
 from apkjury.features.of_app import lookup_for
@@ -34,3 +35,12 @@ def read(tmp_path):
         return read_app(path, lookup_for(features))
 
     return read_bytes
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """A linear detector's file. SEND_SMS alone is enough to flag an app."""
+    path = tmp_path / "detector.safetensors"
+    weights = {"SEND_SMS": 4, "Runtime.exec": 1, "chmod": 0.5, "INTERNET": -1}
+    linear_detector(weights, bias=-2).save(path)
+    return path

@@ -53,12 +53,12 @@ class Archive:
         if self.entries and self._at(0, 4) != LOCAL_MAGIC:
             notes.add("Data before the first ZIP entry, not analysed")
 
-    def read(self, entry: Entry, limit: int) -> bytearray:
+    def read(self, entry: Entry, limit: int) -> bytes:
         """An entry's content, if it is no larger than the limit."""
         within(entry.size, limit, f"The inflated size of {entry.name}")
-        content = bytearray()
-        for piece in self.pieces(entry):
-            content += piece
+        buffer = io.BytesIO()
+        buffer.writelines(self.pieces(entry))
+        content = buffer.getvalue()  # without a copy
         if isal_zlib.crc32(content) != entry.crc:
             self._notes.add("Wrong ZIP checksum, ignored", entry.name)
         return content

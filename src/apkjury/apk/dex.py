@@ -3,10 +3,12 @@
 import re
 import struct
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 
 import msgspec
+import stringzilla
 
 from apkjury.apk import limits
 from apkjury.apk.limits import Unreadable, within
@@ -18,6 +20,7 @@ _VERSION = re.compile(rb"dex\n(\d{3})\0")
 _FIRST_CONTAINER = 41
 _HEADER_SIZE = 112
 _STRING_IDS, _TYPE_IDS, _METHOD_IDS, _CLASS_DEFS = 56, 64, 88, 96
+_MOST_TYPES = 1 << 16  # A method names its class in two bytes.
 _FRAMEWORK = tuple(f"L{package}".encode() for package in FRAMEWORK_PACKAGES)
 # Far above the framework's longest name; it keeps overlapping strings from filling memory.
 _LONGEST_NAME = 300
@@ -48,7 +51,7 @@ class Code:
         """Sorted, as `Lclass;->name`, without those of classes that the app defines."""
         return sorted(_spell(*pair) for pair in self._methods if pair[0] not in self.own_classes)
 
-    def add(self, name: str, data: bytearray) -> None:
+    def add(self, name: str, data: bytes) -> None:
         """Take in a DEX file, or each of the files of a container."""
         try:
             headers = _headers(data)
@@ -78,7 +81,7 @@ def _spell(owner: bytes, name: bytes) -> str:
     return (owner + b"->" + name).decode(errors="backslashreplace")
 
 
-def _headers(data: bytearray) -> list[int]:
+def _headers(data: bytes) -> list[int]:
     """Where each header starts. From version 041 on, one follows another."""
     starts, position = [], 0
     while version := _VERSION.match(data, position):
@@ -99,10 +102,10 @@ def _headers(data: bytearray) -> list[int]:
 class _Tables:
     """Views of one file's tables. Even in a container, offsets count from the very start."""
 
-    def __init__(self, data: bytearray, header: int) -> None:
+    def __init__(self, data: bytes, header: int) -> None:
         self._data, self._header = data, header
         self._strings = self._table(_STRING_IDS, 4).cast("I")
-        self.type_names = self._table(_TYPE_IDS, 4).cast("I")
+        self.type_names = self._table(_TYPE_IDS, 4).cast("I")[:_MOST_TYPES]
         self.defined = self._table(_CLASS_DEFS, 32).cast("I")[::8]
         methods = self._table(_METHOD_IDS, 8)
         self._owners, self._method_names = methods.cast("H")[::4], methods.cast("I")[1::2]
@@ -123,27 +126,27 @@ class _Tables:
                 return position + 1
         raise ValueError("an endless string length")
 
-    def texts(self, indices: "memoryview | list[int]") -> list[bytes]:
-        """The strings of these numbers, with an empty one for any that is too long for a name."""
-        data, strings, texts = self._data, self._strings, []
-        for index in indices:
-            start = strings[index]
-            start = start + 1 if data[start] < 0x80 else self._content(start)
-            end = data.find(0, start, start + _LONGEST_NAME)
-            texts.append(bytes(data[start:end]) if end > 0 else b"")
-        return texts
+    def texts(self, indices: Iterable[int]) -> list[bytes]:
+        """The strings of these numbers, cut to the length of a name."""
+        data = self._data
+        places = map(self._strings.__getitem__, indices)
+        starts = [place + 1 if data[place] < 0x80 else self._content(place) for place in places]
+        return [data[start : start + _LONGEST_NAME].partition(b"\0")[0] for start in starts]
 
-    def methods_of(self, types: list[bytes], chosen: list[bool]) -> set[tuple[bytes, bytes]]:
+    def methods_of(self, types: list[bytes], chosen: list[bool]) -> Iterable[tuple[bytes, bytes]]:
         """The class and name of each method whose class is chosen."""
         wanted = list(map(chosen.__getitem__, self._owners))
+        within(sum(wanted), limits.METHODS, "The code", "framework methods")
         owners = map(types.__getitem__, compress(self._owners, wanted))
-        names = self.texts(list(compress(self._method_names, wanted)))
-        return {pair for pair in zip(owners, names, strict=True) if pair[1]}
+        return zip(owners, self.texts(compress(self._method_names, wanted)), strict=True)
 
     def has_text(self, text: bytes) -> bool:
         """Whether some string holds the text. A match in a length, or between strings, is none."""
         position = self._starts[0] if self._starts else 0
-        while (hit := self._data.find(text, position, self._end)) >= 0:
+        while (
+            position < self._end
+            and (hit := stringzilla.find(self._data, text, position, self._end)) >= 0
+        ):
             following = bisect_right(self._starts, hit)
             content = self._content(self._starts[following - 1])
             if hit < content:

@@ -88,7 +88,7 @@ class _Reading:
 
     def add_apk(self, path: Path, archive: Archive) -> None:
         entry = archive.entries[_MANIFEST]
-        manifest = read_manifest(bytes(archive.read(entry, limits.MANIFEST_BYTES)), self.notes)
+        manifest = read_manifest(archive.read(entry, limits.MANIFEST_BYTES), self.notes)
         self._note_embedded(archive, [entry, *self._add_code(archive)])
         if not (self._signers or self._features_only):
             self._signers, version_name = read_identity(path, archive, self.notes)

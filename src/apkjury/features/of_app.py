@@ -38,7 +38,8 @@ def columns_of(app: App) -> Iterator[str]:
         ("api", app.apis),
         ("api", app.library_methods),
     ):
-        yield from (f"{prefix}:{_one_line(name)}" for name in names)
+        printable = names if "".join(names).isprintable() else map(_one_line, names)
+        yield from map(f"{prefix}:".__add__, printable)
     yield from (f"string:{name}" for name in app.strings)
 
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from apkjury.apk.notes import shown_path, some
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED
@@ -17,10 +18,12 @@ from apkjury.tables.wording import counted
 from apkjury.tables.write import check_table_path, write_table
 from apkjury.triage.finding import Candidate, Paths, as_paths, find_files, passed_over
 from apkjury.triage.journal import Journal, Row, Stamp, stamp_of
-from apkjury.triage.label_sheet import LabelSheet
 from apkjury.triage.labelling import ReadFile, build_table
 from apkjury.triage.matrix import Columns
 from apkjury.triage.workers import Readers
+
+if TYPE_CHECKING:
+    from apkjury.triage.label_sheet import LabelSheet
 
 
 @dataclass(frozen=True)
@@ -103,10 +106,12 @@ def _find(groups: dict[int, list[Path]]) -> list[tuple[Candidate, int]]:
 
 def _open_sheet(
     path: PathLike | None, label: str | None, positive: str | None, *, needs_labels: bool
-) -> LabelSheet | None:
+) -> "LabelSheet | None":
     if path is None:
         require(label is None and positive is None, "--label and --positive go with --labels.")
         return None
+    from apkjury.triage.label_sheet import LabelSheet  # The readers of sheets are slow to import.
+
     sheet = LabelSheet(path, label, positive)
     require(
         sheet.labels is not None or not needs_labels,
@@ -162,7 +167,7 @@ class _Batch:
         columns = self._columns.numbered(row.columns)
         self.done[index] = ReadFile(file.path, row.sha256, row.package, columns, label)
 
-    def table(self, sheet: LabelSheet | None) -> Table:
+    def table(self, sheet: "LabelSheet | None") -> Table:
         causes = [
             f"{failure.path} ({failure.error.removesuffix('.')})" for failure in self.failures
         ]

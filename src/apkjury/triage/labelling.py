@@ -1,10 +1,13 @@
 """From the files that were read to a labelled table, with one row for each distinct app."""
 
+from __future__ import annotations
+
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -14,8 +17,10 @@ from apkjury.arrays import UNLABELLED, Ints
 from apkjury.results.document import Source
 from apkjury.tables.table import Table
 from apkjury.tables.wording import counted
-from apkjury.triage.label_sheet import LabelSheet
 from apkjury.triage.matrix import Columns
+
+if TYPE_CHECKING:
+    from apkjury.triage.label_sheet import LabelSheet
 
 
 @dataclass(frozen=True)

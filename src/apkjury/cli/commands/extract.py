@@ -5,6 +5,7 @@ import typer
 
 from apkjury.cli.options import Json, Label, Positive, Threads
 from apkjury.cli.output import progress_bars, show
+from apkjury.triage.cores import spare_blas_threads
 
 app = typer.Typer()
 
@@ -35,6 +36,7 @@ def extract(
     as_json: Json = False,
 ) -> None:
     """Turn apps into a feature table for training. If interrupted, run it again to go on."""
+    spare_blas_threads()
     from apkjury.report.views.apps import extraction_view
     from apkjury.triage import extraction
 

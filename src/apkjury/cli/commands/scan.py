@@ -10,6 +10,7 @@ from apkjury.cli.options import DetectorFile, Json, Threads
 from apkjury.cli.output import progress_bars, say, show
 from apkjury.errors import require
 from apkjury.progress import silent
+from apkjury.triage.cores import spare_blas_threads
 
 if TYPE_CHECKING:
     from apkjury.results.scan import Verdict
@@ -42,6 +43,7 @@ def scan(
 
     The exit status is 1 if any app is suspicious, else 2 if any cannot be read, else 0.
     """
+    spare_blas_threads()
     from apkjury.report.scan_formats import sarif
     from apkjury.report.views.scan import scan_view
     from apkjury.triage import scanning

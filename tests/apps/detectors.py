@@ -1,0 +1,15 @@
+import numpy as np
+
+from apkjury.detector.detector import Detector
+from apkjury.features.names import identify
+from apkjury.network.network import Network
+from apkjury.network.scaling import Scaling
+from apkjury.results.detector import Card
+
+
+def linear_detector(weights, bias=0.0):
+    """A detector whose scores can be worked out by hand."""
+    ones = np.ones(len(weights), np.float32)
+    network = Network((len(weights), 1), np.array([*weights.values(), bias], np.float32))
+    features, card = identify(list(weights)), Card(summary="Linear.")
+    return Detector(features, Scaling(0 * ones, ones), network, 0.5, ones[None], card)

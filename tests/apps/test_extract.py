@@ -1,0 +1,144 @@
+import hashlib
+import shutil
+
+import pytest
+from apps.builders import write_app
+from apps.detectors import linear_detector
+
+from apkjury.tables.align import line_up
+from apkjury.tables.load import load_table
+from apkjury.triage.extraction import extract
+from apkjury.triage.scanning import scan
+
+
+@pytest.fixture
+def apps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_app(tmp_path / "bad/one.apk", ["android.permission.SEND_SMS"], strings=["chmod"])
+    write_app(tmp_path / "bad/two.apk", ["a.b.TWO"], ["a.b.GO"], package="=a.two")
+    write_app(tmp_path / "good/three.apk", methods=["Ljava/lang/String;->trim"])
+    return tmp_path
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def columns(table, row):
+    return {table.features[i].spelling for i in table.values[[row]].indices}
+
+
+@pytest.mark.parametrize("name", ["apps.csv", "apps.parquet"])
+def test_folders_become_a_table_that_loads(run, apps, name):
+    (apps / "bad/broken.apk").write_bytes(b"PK\3\4")
+    outcome = run("extract", "--malware", "bad", "--benign", "good", "-o", name, "--json")
+    assert outcome.status == 0
+    assert [failure["path"] for failure in outcome.json["failures"]] == ["bad/broken.apk"]
+    table = load_table(name)
+    assert (table.labels.tolist(), table.complete) == ([1, 1, 0], True)
+    assert table.extras["package"][1] == "=a.two"
+    assert table.extras["sha256"][2] == sha256(apps / "good/three.apk")
+    assert columns(table, 0) == {"permission:android.permission.SEND_SMS", "string:chmod"}
+    assert columns(table, 2) == {"api:Ljava/lang/String;->trim"}
+    assert {path.name for path in apps.iterdir()} == {"bad", "good", name}
+
+
+def test_copies_are_one_row_and_a_conflict_has_no_label(apps):
+    shutil.copy("bad/one.apk", "bad/zcopy.apk")
+    shutil.copy("bad/two.apk", "good/two.apk")
+    run = extract(".", malware="bad", benign="good")
+    assert (run.table.labels.tolist(), run.result.duplicates) == ([1, -1, 0], 2)
+    assert any("both malware and benign: bad/two.apk" in note for note in run.result.notes)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda path: sha256(path).upper(),
+        lambda path: f"{sha256(path)}.apk",
+        lambda path: path.name,
+        lambda path: path.stem,
+        lambda path: rf"C:\Samples\{path.parent.name}\{path.name}",
+    ],
+)
+def test_a_sheet_gives_labels_and_further_columns(apps, key):
+    three, one = key(apps / "good/three.apk"), key(apps / "bad/one.apk")
+    (apps / "sheet.csv").write_text(
+        f"n;Sample;Class;rating;category\n1;{three};benign;4,5;Games\n2;{one};malware;1,5;Tools\n"
+        "3;elsewhere.apk;malware;2,0;Tools\n"
+    )
+    notes = extract("bad", "good", labels="sheet.csv", output="apps.csv").result.notes
+    table = load_table("apps.csv")
+    assert table.labels.tolist() == [1, -1, 0]
+    assert table.extras["rating"].to_list() == [1.5, None, 4.5]
+    assert table.extras["category"].to_list() == ["Tools", None, "Games"]
+    assert all(feature.kind != "other" for feature in table.features)
+    assert notes == ("Not in sheet.csv: bad/two.apk.", "No app was read for 1 row of sheet.csv.")
+
+
+def test_a_name_that_two_apps_share_needs_its_folder(apps):
+    (apps / "good/three.apk").rename("good/one.apk")
+    (apps / "sheet.csv").write_text("file,label\none.apk,1\ntwo.apk,1\n")
+    run = extract("bad", "good", labels="sheet.csv")
+    assert run.table.labels.tolist() == [-1, 1, -1]
+    assert "one name" in run.result.notes[0]
+    (apps / "sheet.csv").write_text("file,label\nbad/one.apk,1\ngood/one.apk,0\n")
+    assert extract("bad", "good", labels="sheet.csv").table.labels.tolist() == [1, -1, 0]
+
+
+def test_an_interrupted_run_keeps_its_work(apps):
+    def interrupt(task, done, total, detail=""):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    folders = {"malware": "bad", "benign": "good", "threads": 1}
+    with pytest.raises(KeyboardInterrupt):
+        extract(**folders, output="apps.csv", progress=interrupt)
+    assert not (apps / "apps.csv").exists()
+    with (apps / "apps.csv.resume").open("ab") as journal:
+        journal.write(b"\4\0\0\0half")
+    write_app(apps / "bad/two.apk", ["a.b.CHANGED"])
+    assert extract(**folders, output="apps.csv").result.resumed == 1
+    extract(**folders, output="fresh.csv")
+    assert (apps / "apps.csv").read_bytes() == (apps / "fresh.csv").read_bytes()
+    assert not (apps / "apps.csv.resume").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-o t.csv", "Name apps"),
+        ("gone -o t.csv", "no file or folder gone"),
+        ("bad -o t.doc", "name it .csv"),
+        ("bad -o gone/t.csv", "Cannot write"),
+        ("bad -o mine.csv", "in the way"),
+        ("bad --labels sheet.csv -o sheet.csv", "an input"),
+        ("bad --labels sheet.csv -o t.csv", "none of its columns"),
+        ("bad --labels sheet.csv --label kind -o t.csv", "no column 'kind'"),
+        ("bad --label kind -o t.csv", "go with --labels"),
+        ("--malware bad --benign . -o t.csv", "both --malware and --benign"),
+        ("sheet.csv -o t.csv", "No app could be read"),
+    ],
+)
+def test_mistakes(run, apps, arguments, cause):
+    for name in ("sheet.csv", "mine.csv.resume"):
+        (apps / name).write_text("file,label\nother.apk,1\n")
+    outcome = run("extract", *arguments.split())
+    assert outcome.status == 2
+    assert cause in outcome.err
+    assert (apps / "sheet.csv").read_text() == (apps / "mine.csv.resume").read_text()
+
+
+@pytest.mark.parametrize("name", ["apps.csv", "apps.parquet"])
+def test_awkward_names_score_alike_in_a_table_and_a_scan(apps, name):
+    awkward = ["SEND_SMS", "a.b.c", "a.b.C", " a.b.c ", 'x,"y"\n.Z', "\u0130.\xdf", ":a", "a.b."]
+    for index, permission in enumerate(awkward):
+        write_app(apps / f"odd/{index}.apk", [permission], [permission])
+    extract("odd", "bad", output=name)
+    table = load_table(name, labelled=False)
+    own = {feature.spelling: 0.1 * (i + 1) for i, feature in enumerate(table.features)}
+    for weights in (own, {"SEND_SMS": 1, "Intent::C": 2, "Permission :: ": 3}):
+        detector = linear_detector(weights, bias=-1)
+        scores = detector.score(line_up(table, detector.features).values).tolist()
+        assert [app.score for app in scan("odd", "bad", detector=detector).apps] == scores
+    assert scores[0] == scores[len(awkward)] != scores[-1]

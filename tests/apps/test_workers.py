@@ -1,0 +1,52 @@
+import sys
+
+import pytest
+from apps.builders import write_app
+
+from apkjury.apk import limits
+from apkjury.errors import UserError
+from apkjury.triage import workers
+from apkjury.triage.inspection import inspect
+from apkjury.triage.scanning import scan
+
+FAULTY_WORKER = """
+import os, time
+from apkjury.triage import worker
+faults = {"crash": os.abort, "hang": lambda: time.sleep(60), "greedy": lambda: bytearray(3 << 30),
+          "bug": lambda: 1 / 0}
+read_app = worker.read_app
+def read(path, *more, **options):
+    faults.get(path.stem, str)()
+    return read_app(path, *more, **options)
+worker.read_app = read
+worker.main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def faulty_worker(monkeypatch):
+    monkeypatch.setattr(workers, "COMMAND", (sys.executable, "-c", FAULTY_WORKER))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_fault_is_that_apps_error_alone(tmp_path, detector, threads):
+    names = ("a", "crash", "b", "greedy", "bug", "c")
+    paths = [write_app(tmp_path / f"{name}.apk") for name in names]
+    errors = [app.error for app in scan(paths, detector=detector, threads=threads).apps]
+    for error, cause in zip(errors, (None, "crashed", None, "memory", "failed", None), strict=True):
+        assert cause in error if cause else error is None
+
+
+def test_a_hang_is_cut_short(tmp_path, detector, monkeypatch):
+    monkeypatch.setattr(
+        workers, "_time_allowed", lambda p: 0.2 if p.stem == "hang" else limits.SECONDS
+    )
+    paths = [write_app(tmp_path / f"{name}.apk") for name in ("hang", "next")]
+    hung, following = scan(paths, detector=detector, threads=1).apps
+    assert "took longer" in hung.error
+    assert following.verdict == "unflagged"
+
+
+def test_a_single_app_is_isolated_too(tmp_path):
+    with pytest.raises(UserError, match="crashed"):
+        inspect(write_app(tmp_path / "crash.apk"))
