@@ -147,11 +147,11 @@ def _add_gains(
     for block in range(len(starts) - 1):
         whole[:], found = 0, 0
         for row in rows[starts[block] : starts[block + 1]]:
-            label, weight = np.uint64(labels[row]), weights[row]
-            whole[0, label] += weight
+            own, weight = np.uint64(labels[row]), weights[row]
+            whole[0, own] += weight
             for entry in range(entry_starts[row], entry_starts[row + 1]):
                 seen[found] = indicator = entries[entry]
-                cells[indicator, label] += weight
+                cells[indicator, own] += weight
                 found += last_block[indicator] != block
                 last_block[indicator] = block
         before = _cost(whole, 0, cost, logs)

@@ -10,8 +10,8 @@ from apkjury.selection.rows import Rows
 
 HIGH_LOADING = 0.7
 MAX_FEATURES = 10_000
-ROTATION_STEPS = 200
-ROTATION_TOLERANCE = 1e-5
+ROTATION_STEPS = 1000
+MANY_COMPONENTS = 128
 
 
 def highest_loadings(rows: Rows) -> Floats:
@@ -34,15 +34,17 @@ def highest_loadings(rows: Rows) -> Floats:
 
 def varimax(loadings: Floats) -> Floats:
     """Kaiser's rotation of features x components loadings, without row normalisation."""
-    # Starting with each axis on a feature of its own saves most of the steps.
-    pivots = linalg.qr(loadings.T, mode="r", pivoting=True)[1][: loadings.shape[1]]
-    rotated, reached = loadings @ _nearest_rotation(loadings[pivots].T)[0], 0.0
+    rotated, reached, tolerance = loadings, 0.0, 1e-9
+    if loadings.shape[1] > MANY_COMPONENTS:
+        # The usual start would take minutes. With each axis on a feature, a few steps are enough.
+        pivots = linalg.qr(loadings.T, mode="r", pivoting=True)[1][: loadings.shape[1]]
+        rotated, tolerance = loadings @ _nearest_rotation(loadings[pivots].T)[0], 1e-5
     for _ in range(ROTATION_STEPS):
         squares = rotated * rotated
         rotation, size = _nearest_rotation(
             loadings.T @ (rotated * (squares - squares.mean(axis=0)))
         )
-        if size <= reached * (1 + ROTATION_TOLERANCE):
+        if size <= reached * (1 + tolerance):
             break
         rotated, reached = loadings @ rotation, size
     return np.asarray(rotated)

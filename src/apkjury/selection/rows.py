@@ -25,7 +25,7 @@ class Rows:
     @classmethod
     def of(cls, values: Any, labels: Any) -> "Rows":
         """Check dense or sparse rows and their class numbers, and leave out unlabelled rows."""
-        values, labels = _as_csr(values), np.asarray(labels)
+        values, labels = as_csr(values), np.asarray(labels)
         require(
             labels.shape == values.shape[:1],
             f"There are {values.shape[0]:,} rows but {labels.size:,} labels.",
@@ -115,7 +115,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class DistinctRows:
-    """One row for each pattern of levels and class, in an order that the table's does not affect."""
+    """One row for each pattern of levels and class, ordered alike for any order of the table."""
 
     indicators: Sparse
     patterns: Ints
@@ -141,7 +141,8 @@ class DistinctRows:
         return levels
 
 
-def _as_csr(values: Any) -> Sparse:
+def as_csr(values: Any) -> Sparse:
+    """Any matrix as a CSR array of floats with sorted indices and no stored zeros."""
     values = values if issparse(values) else np.asarray(values)
     require(
         values.ndim == 2 and values.shape[1] and values.dtype.kind in "biuf",

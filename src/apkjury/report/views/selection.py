@@ -1,0 +1,126 @@
+"""The views of `select` and `compare selectors`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import fmean
+
+from apkjury.report.blocks import Block, Grid, number
+from apkjury.results.selection import (
+    Difference,
+    GroupComparison,
+    SelectorComparison,
+    SelectResult,
+)
+
+NAMES_SHOWN = 6
+SETS_SHOWN = 4
+
+
+def select_view(result: SelectResult) -> Iterator[Block]:
+    """The chosen features, one a line."""
+    titles = {each.name: each.title for each in result.sets}
+    score = ["Score"] if result.scores else []
+    rows = [
+        [
+            each.name,
+            *([number(each.score)] if score else []),
+            titles[each.set],
+            each.protection or "",
+            each.flags,
+            f"{each.recall:.1%}",
+            f"{each.fpr:.1%}",
+        ]
+        for each in result.features
+        if each.selected
+    ]
+    columns = ["Feature", *score, "Set", "Protection", "Flags when", "Catches", "Falsely flags"]
+    caption = "The last three columns are for each feature alone, on these same rows."
+    yield Grid("Selected features", columns, rows, caption)
+    yield _select_summary(result)
+
+
+def select_by_set_view(result: SelectResult) -> Iterator[Block]:
+    """The chosen features, by the feature sets that the table has."""
+    rows = []
+    for each in result.sets:
+        names = [f.name for f in result.features if f.selected and f.set == each.name]
+        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+        if each.features:
+            share = f"{each.selected:,} of {each.features:,}"
+            rows.append([each.title, each.name, share, ", ".join(names[:NAMES_SHOWN]) + more])
+    yield Grid("Selected features by set", ["Set", "For --sets", "Selected", "Features"], rows)
+    yield _select_summary(result)
+
+
+def _select_summary(result: SelectResult) -> str:
+    merit = "" if result.merit is None else f" The subset's merit is {result.merit:.4f}."
+    return (
+        f"{result.settings['method']} kept {len(result.selected):,} of {len(result.features):,} "
+        f"features, from {result.rows:,} rows in {result.select_seconds:.3f} s.{merit}"
+    )
+
+
+def selector_comparison_view(result: SelectorComparison) -> Iterator[Block]:
+    metric = result.settings["metric"]
+    for group in result.groups:
+        title = f"{group.name}: {group.rows:,} rows, {group.malware:,} malware, {group.folds} folds"
+        yield _entries(group, title, metric)
+        yield _verdict(group, metric)
+        if len(group.picks) > 1:
+            yield _picks(group, result.set_titles)
+
+
+def _entries(group: GroupComparison, title: str, metric: str) -> Grid:
+    sizes = {picks.selector: fmean(picks.features) for picks in group.picks}
+    shown = list(dict.fromkeys([metric, "accuracy", "f1", "fpr"]))
+    rows = [
+        [
+            entry.selector,
+            entry.classifier,
+            f"{sizes[entry.selector]:,.0f}",
+            f"{number(entry.mean[metric])} ± {number(entry.spread[metric])}",
+            *(number(entry.mean[name]) for name in shown[1:]),
+            _difference(entry.against_leader),
+            _difference(entry.against_all_features),
+        ]
+        for entry in group.entries
+    ]
+    headings = [name.capitalize() if name == "accuracy" else name.upper() for name in shown]
+    columns = ["Selector", "Classifier", "Features", *headings, "To leader", "To all features"]
+    caption = (
+        "Means over the folds, ± their standard deviation. * marks a difference beyond the noise: "
+        "p < 0.05 by Nadeau and Bengio's paired test, with Holm's correction."
+    )
+    return Grid(title, columns, rows, caption)
+
+
+def _difference(difference: Difference | None) -> str:
+    if difference is None:
+        return "-"
+    return f"{difference.mean:+.4f}{' *' if difference.significant else ''}"
+
+
+def _verdict(group: GroupComparison, metric: str) -> str:
+    leader, *others = group.entries
+    if group.winner:
+        return f"Winner: {group.winner} is ahead of every other entry in {metric}."
+    tied = sum(not (each.against_leader and each.against_leader.significant) for each in others)
+    if not others:
+        return "There is only one entry, so nothing is compared."
+    return (
+        f"No winner: {leader.name} has the highest mean {metric}, but {tied} of the "
+        f"{len(others)} other entries cannot be told from it."
+    )
+
+
+def _picks(group: GroupComparison, titles: dict[str, str]) -> Grid:
+    rows = []
+    for picks in group.picks:
+        totals = sum(map(Counter, picks.sets), Counter[str]())
+        most = [f"{titles[name]} {n / group.folds:.1f}" for name, n in totals.most_common()]
+        sizes = f"{min(picks.features):,} to {max(picks.features):,}"
+        rows.append(
+            [picks.selector, sizes, number(fmean(picks.seconds), 3), ", ".join(most[:SETS_SHOWN])]
+        )
+    columns = ["Selector", "Features", "Seconds", "Sets picked from most (features a fold)"]
+    return Grid("What the selectors chose", columns, rows)

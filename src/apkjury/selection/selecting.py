@@ -1,0 +1,104 @@
+"""Selecting the features of a table: what `apkjury select` does."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from apkjury.apk.platform import protection_levels
+from apkjury.features.feature import Feature
+from apkjury.features.keys import plain_name
+from apkjury.features.sets import columns_in_sets, set_of, set_titles
+from apkjury.progress import Progress, silent
+from apkjury.results.selection import FeatureAlone, SelectResult, SetCount
+from apkjury.selection.alone import lone_rules
+from apkjury.selection.methods import Selection, Top, check_method, select_from_rows
+from apkjury.selection.rankers import info_gain
+from apkjury.selection.rows import Rows
+from apkjury.tables.load import TableLike, load_table
+from apkjury.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Selected:
+    """The table with only the chosen features, and the account of the choice."""
+
+    table: Table
+    result: SelectResult
+
+
+def select(
+    *data: TableLike,
+    method: str = "info-gain",
+    top: Top = None,
+    sets: Sequence[str] = (),
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Selected:
+    """Choose features from all labelled rows, among those in `sets` if any are named.
+
+    >>> select("drebin", method="cfs").result.selected
+    """
+    check_method(method, top)
+    table = load_table(*data, progress=progress)
+    table = table.keep(columns_in_sets(table.features, sets)) if sets else table
+    progress("Selecting", 0, None, method)
+    _load_code(method)
+    start = time.perf_counter()
+    rows = Rows.of(table.values, table.labels)
+    selection = select_from_rows(rows, method, top=top, seed=seed)
+    seconds = time.perf_counter() - start
+
+    features = _describe(table.features, rows, selection)
+    result = SelectResult(
+        sources=table.sources,
+        notes=(*table.notes, *selection.notes),
+        settings={"method": method, "top": top, "sets": list(sets), "seed": seed},
+        rows=rows.counts.rows,
+        selected=tuple(each.name for each in features if each.selected),
+        scores={each.name: each.score for each in features if each.score is not None},
+        merit=selection.merit,
+        features=features,
+        sets=_count_sets(features),
+        select_seconds=seconds,
+    )
+    return Selected(table.keep(selection.columns), result)
+
+
+def _load_code(method: str) -> None:
+    """Importing and compiling are no part of a method's time, so a tiny table goes first."""
+    select_from_rows(Rows.of(np.eye(2), [0, 1]), method)
+
+
+def _describe(
+    features: Sequence[Feature], rows: Rows, selection: Selection
+) -> tuple[FeatureAlone, ...]:
+    scores, chosen, rules = selection.scores, set(selection.order), lone_rules(rows)
+    by_score = np.argsort(-(info_gain(rows.counts) if scores is None else scores), kind="stable")
+    return tuple(
+        FeatureAlone(
+            features[column].spelling,
+            set_of(features[column]),
+            _protection(features[column]),
+            column in chosen,
+            None if scores is None else float(scores[column]),
+            *rules[column],
+        )
+        for column in dict.fromkeys(selection.order + by_score.tolist())
+    )
+
+
+def _protection(feature: Feature) -> str | None:
+    if feature.kind != "permission":
+        return None
+    name, levels = plain_name(feature), protection_levels()
+    return levels.get(f"android.permission.{name}") or levels.get(name)
+
+
+def _count_sets(features: Sequence[FeatureAlone]) -> tuple[SetCount, ...]:
+    sizes = Counter(each.set for each in features)
+    chosen = Counter(each.set for each in features if each.selected)
+    titles = set_titles().items()
+    return tuple(SetCount(name, title, sizes[name], chosen[name]) for name, title in titles)

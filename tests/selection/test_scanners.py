@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from apkjury.errors import UserError
+from apkjury.report.views.scanners import scanners_grid
+from apkjury.tables.memory import table_from
+from apkjury.training.scanners import compare_scanners
+
+A, B, C, D, E = HASHES = [letter * 64 for letter in "abcde"]
+PATHS = ["in/a.apk", "in/b.apk", "in/c.apk", "one/d.apk", "two/d.apk"]
+
+
+@pytest.fixture
+def compare(tmp_path):
+    """Three malware and two benign apps, of which the detector flags the first two and the last."""
+    table = table_from(np.eye(5), [1, 1, 1, 0, 0], [f"permission:P{i}" for i in range(5)])
+    table = replace(table, extras=pl.DataFrame({"sha256": HASHES, "path": PATHS}))
+
+    def against(*lines):
+        (tmp_path / "scanners.csv").write_text("\n".join(lines))
+        return compare_scanners(tmp_path / "scanners.csv", table, np.array([1, 1, 0, 0, 1], bool))
+
+    return against
+
+
+def summary(comparison):
+    return [
+        (
+            s.name,
+            s.malware,
+            s.benign,
+            s.rates.detection,
+            s.rates.fpr,
+            s.detector.detection,
+            s.seconds_per_app,
+        )
+        for s in comparison.scanners
+    ]
+
+
+EXPECTED = [("Safe AV", 3, 2, 1 / 3, 0.5, 2 / 3, 3.0), ("Other", 2, 0, 1.0, None, 0.5, None)]
+
+
+def test_a_column_for_each_scanner(compare):
+    comparison = compare(
+        "SHA-256;Safe AV;Safe AV (s);Other;family;label",
+        f"{E.upper()};0;5;;none;benign",
+        f"{D};1;4;timeout;none;benign",
+        f"{C};0;3;Detected;Joker;malware",
+        f"{B};0;2,5;;Hydra;malware",
+        f"{A};1;0,5;malicious;Joker;malware",
+        f"{'f' * 64};1;99;clean;Joker;malware",
+    )
+    assert summary(comparison) == EXPECTED
+    assert "family" in comparison.notes[0] and comparison.notes[1].startswith("1 of")
+    assert scanners_grid(comparison).rows[0][3:] == ["33.3%", "50.0%", "3.00", "66.7%", "50.0%"]
+
+
+def test_a_line_for_each_verdict_by_file_name(compare):
+    comparison = compare(
+        "File name,Scanner,Verdict,Seconds",
+        "a.apk,Safe AV,malware,1",
+        "a.apk,Other,yes,",
+        r"C:\apps\b.apk,safe av,undetected,2",
+        "c.apk,Safe AV,clean,3",
+        "c.apk,Other,yes,",
+        "one/d.apk,Safe AV,malware,4",
+        "two/d.apk,Safe AV,benign,5",
+    )
+    assert (comparison.matched_by, summary(comparison)) == ("file name", EXPECTED)
+
+
+def test_row_numbers_serve_a_table_without_names(compare):
+    assert summary(compare("row,AV", "3,1", "4,0")) == [("AV", 1, 1, 1.0, 0.0, 0.0, None)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["AV,Other", "1,0", "0,1"], "cannot be matched"),
+        (["file,AV", "d.apk,1"], "Several apps are called 'd.apk'"),
+        (["file,AV", "x/a.apk,1", "y/a.apk,1"], "Several apps are called 'a.apk'"),
+        (["sha256,AV", f"{'f' * 64},1"], "None of its apps"),
+        (["sha256,AV", f"{A},1", f"{A},0"], "two different verdicts"),
+        (["sha256,AV", f"{A},Trojan.Agent", f"{B},clean"], "'Trojan.Agent' in column 'AV'"),
+        (["sha256,remark", f"{A},hello"], "no column of verdicts"),
+        (["sha256,AV,AV seconds", f"{A},1,quick"], "plain numbers"),
+        (["row,AV", "6,1"], "from 1 to 5"),
+    ],
+)
+def test_nothing_is_guessed(compare, lines, message):
+    with pytest.raises(UserError, match=message):
+        compare(*lines)
