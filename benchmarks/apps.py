@@ -8,6 +8,7 @@
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from measure import APKJURY, print_table, run_process
@@ -43,6 +44,15 @@ def speed(apps: list[Path], scratch: Path) -> None:
         ),
         "`apkjury scan`": quickest([*APKJURY, "scan", *apps, *_detector(scratch)], 3),
     }
+    # Start-up counts once a run, however many apps there are.
+    links = [scratch / "many" / f"{copy}-{app.name}" for copy in range(10) for app in apps]
+    links[0].parent.mkdir()
+    for link, app in zip(links, apps * 10, strict=True):
+        link.symlink_to(app.resolve())
+    many = run_process([*APKJURY, "extract", links[0].parent, "-o", scratch / "apps.parquet"])
+    runs["`apkjury extract` of ten copies, divided by ten"] = replace(
+        many, seconds=many.seconds / 10, cpu_seconds=many.cpu_seconds / 10
+    )
     print_table(
         f"{len(apps)} apps, whole processes",
         ("Reader", "Seconds", "CPU seconds", "Less CPU", "Largest process, MB"),

@@ -10,6 +10,8 @@ from xml.sax.saxutils import quoteattr
 from apkjury.apk.platform import FRAMEWORK_PACKAGES
 
 FRAMEWORK = tuple(f"L{package}" for package in FRAMEWORK_PACKAGES)
+PLATFORM = "/usr/share/android-framework-res/framework-res.apk"
+XMLNS = 'xmlns:android="http://schemas.android.com/apk/res/android"'
 COMPONENTS = ("activity", "activity-alias", "service", "receiver", "provider")
 _USE = re.compile(rb" (L[^ ;]+;)\.([^ :]+):\(.* // method@")
 _DEFINITION = re.compile(rb"Class descriptor  : '(.*)'")
@@ -81,12 +83,11 @@ def build_inert(path, permissions=(), intents=(), methods=(), strings=()):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "m.xml").write_text(
-            '<manifest xmlns:android="http://schemas.android.com/apk/res/android" '
+            f"<manifest {XMLNS} "
             f'package="org.example.inert">{requests}<application><receiver android:name=".Idle">'
             f"<intent-filter>{actions}</intent-filter></receiver></application></manifest>"
         )
-        platform = "/usr/share/android-framework-res/framework-res.apk"
-        tool("aapt2", "link", "--manifest", folder / "m.xml", "-I", platform, "-o", path)
+        tool("aapt2", "link", "--manifest", folder / "m.xml", "-I", PLATFORM, "-o", path)
         lines = [
             ".class public Lorg/example/inert/Idle;",
             ".super Ljava/lang/Object;",

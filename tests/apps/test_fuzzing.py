@@ -51,7 +51,7 @@ def fuzz(read, make):
 
 @pytest.fixture(autouse=True)
 def only_our_parsers(monkeypatch):
-    monkeypatch.setattr(reader, "read_identity", lambda *_: ([], None))
+    monkeypatch.setattr(reader, "read_identity", lambda *_, **__: ([], None))
 
 
 @pytest.mark.parametrize("name", ["AndroidManifest.xml", "classes.dex"])

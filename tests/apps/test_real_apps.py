@@ -1,9 +1,18 @@
 """Agreement with Android's tools. `benchmarks/apps.py` also runs dexdump on the largest apps."""
 
 import re
+import subprocess
 
 import pytest
-from apps.oracles import aapt2_facts, aapt2_tags, dexdump_methods, manifest_facts, tool
+from apps.oracles import (
+    PLATFORM,
+    XMLNS,
+    aapt2_facts,
+    aapt2_tags,
+    dexdump_methods,
+    manifest_facts,
+    tool,
+)
 
 from apkjury.apk.platform import protection_levels
 from apkjury.apk.reader import read_app
@@ -34,6 +43,28 @@ def test_signers_agree_with_apksigner(apps, real_apps, pattern):
     path = next(real_apps.glob(pattern))
     printed = tool("apksigner", "verify", "--print-certs", path).decode()
     assert apps[path].signers == re.findall(r"certificate SHA-256 digest: (\w+)", printed) != []
+
+
+def test_versions_agree_with_aapt2(apps):
+    for path, app in apps.items():
+        badging = subprocess.run(["aapt2", "dump", "badging", path], capture_output=True).stdout
+        code, name = re.search(
+            r"versionCode='(.*?)' versionName='(.*?)'", badging.decode()
+        ).groups()
+        assert (str(app.version_code or ""), app.version_name or "") == (code, name)
+
+
+def test_a_version_name_in_the_resources(tmp_path):
+    (tmp_path / "res/values").mkdir(parents=True)
+    strings = '<resources><string name="v">4.2</string></resources>'
+    (tmp_path / "res/values/strings.xml").write_text(strings)
+    (tmp_path / "m.xml").write_text(
+        f'<manifest {XMLNS} package="a.b" android:versionName="@string/v"/>'
+    )
+    compiled, app = tmp_path / "res.zip", tmp_path / "a.apk"
+    tool("aapt2", "compile", "--dir", tmp_path / "res", "-o", compiled)
+    tool("aapt2", "link", compiled, "--manifest", tmp_path / "m.xml", "-I", PLATFORM, "-o", app)
+    assert read_app(app, lookup_for()).version_name == "4.2"
 
 
 def test_ordinary_apps_have_no_oddities(apps):

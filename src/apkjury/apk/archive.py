@@ -7,7 +7,7 @@ before it inflates it nor what was odd about it.
 import io
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, cast
+from typing import IO, NamedTuple, cast
 
 from isal import isal_zlib
 
@@ -40,9 +40,10 @@ class Entry(NamedTuple):
 class Archive:
     """The entries of an open file. Oddities go to `notes` as they are met."""
 
-    def __init__(self, file: BinaryIO, notes: Notes) -> None:
+    def __init__(self, file: IO[bytes], notes: Notes) -> None:
         self._file, self._notes = file, notes
         self.length = file.seek(0, io.SEEK_END)
+        self._directory_size, self._directory_start = self._find_directory()
         self.entries: dict[str, Entry] = {}
         self._repeated: set[str] = set()
         for count, entry in enumerate(self._directory(), 1):
@@ -93,6 +94,15 @@ class Archive:
             self._notes.add("Damaged ZIP entry, not analysed", entry.name)
             return b""
 
+    def signing_block(self) -> bytes:
+        """The block of the newer signature schemes, which stands just before the directory."""
+        footer = self._at(max(0, self._directory_start - 24), 24)
+        if not footer.endswith(b"APK Sig Block 42"):
+            return b""
+        size = 8 + int.from_bytes(footer[:8], "little")
+        within(size, limits.SIGNING_BLOCK_BYTES, "The signing block")
+        return self._at(max(0, self._directory_start - size), size)
+
     def _at(self, offset: int, size: int) -> bytes:
         self._file.seek(min(offset, self.length))
         return self._file.read(size)
@@ -126,7 +136,7 @@ class Archive:
         return entry.offset + _LOCAL.size + int(name_size + extra_size)
 
     def _directory(self) -> Iterator[Entry]:
-        size, offset = self._find_directory()
+        size, offset = self._directory_size, self._directory_start
         within(size, limits.DIRECTORY_BYTES, "The ZIP directory")
         listing, position = self._at(offset, size), 0
         while position < size:

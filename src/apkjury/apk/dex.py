@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 import msgspec
-import stringzilla
+import stringzilla  # type: ignore[import-not-found]
 
 from apkjury.apk import limits
 from apkjury.apk.limits import Unreadable, within
@@ -108,8 +108,8 @@ class _Tables:
         self.type_names = self._table(_TYPE_IDS, 4).cast("I")[:_MOST_TYPES]
         self.defined = self._table(_CLASS_DEFS, 32).cast("I")[::8]
         methods = self._table(_METHOD_IDS, 8)
-        self._owners, self._method_names = methods.cast("H")[::4], methods.cast("I")[1::2]
-        self._starts = sorted(self._strings)
+        self._owners, self._method_names = methods.cast("H")[::4].tolist(), methods.cast("I")[1::2]
+        self._starts = sorted(self._strings.tolist())
         self._end = data.index(0, self._content(self._starts[-1])) if self._starts else 0
 
     def _table(self, field_offset: int, row_size: int) -> memoryview:

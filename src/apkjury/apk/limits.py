@@ -16,7 +16,9 @@ METHODS = 200_000
 PARTS = 500
 # An APK is compressed already, so a part of a split set that inflates this much is a bomb.
 PART_RATIO = 50
-RESOURCE_BYTES = 128 * MB
+# Past these two, only the version name or the signer is missing.
+RESOURCE_BYTES = 16 * MB
+SIGNING_BLOCK_BYTES = 16 * MB
 PROCESS_BYTES = 2048 * MB
 # The time for one app, and how much more a large file gets.
 SECONDS = 60.0

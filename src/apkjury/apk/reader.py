@@ -41,7 +41,7 @@ def read_app(path: Path, lookup: dex.Lookup, *, features_only: bool = False) -> 
         archive = Archive(file, reading.notes)
         within(archive.length, limits.FILE_BYTES, "The file")
         if _MANIFEST in archive.entries:
-            reading.add_apk(path, archive)
+            reading.add_apk(archive)
         else:
             reading.add_split_set(archive)
         file.seek(0)
@@ -62,23 +62,21 @@ class _Reading:
     def add_split_set(self, archive: Archive) -> None:
         parts = _parts(archive)
         for entry in parts:
-            with tempfile.TemporaryDirectory() as folder:
-                self._add_part(archive, entry, Path(folder, "part.apk"))
+            self._add_part(archive, entry)
         if all(manifest.split for manifest in self._manifests):
             raise Unreadable("The split set lacks its base APK.")
         for entry in parts:
             self.notes.add("A split set, read as the union of its parts", entry.name)
         self._note_embedded(archive, parts)
 
-    def _add_part(self, archive: Archive, entry: Entry, path: Path) -> None:
-        with path.open("w+b") as file:
+    def _add_part(self, archive: Archive, entry: Entry) -> None:
+        with tempfile.TemporaryFile() as file:
             file.writelines(archive.pieces(entry))
-            file.flush()
             try:
                 part = Archive(file, self.notes)
                 if _MANIFEST not in part.entries:
                     raise Unreadable("It has no manifest, and nested archives are not opened.")
-                self.add_apk(path, part)
+                self.add_apk(part)
             except Unreadable as error:
                 locked = " The archive may have a password." if entry.encrypted else ""
                 raise Unreadable(f"In {entry.name}: {error}{locked}") from error
@@ -86,12 +84,15 @@ class _Reading:
         if len(packages) > 1:
             raise Unreadable(f"The archive holds several apps ({some(packages)}). Unpack it first.")
 
-    def add_apk(self, path: Path, archive: Archive) -> None:
+    def add_apk(self, archive: Archive) -> None:
         entry = archive.entries[_MANIFEST]
-        manifest = read_manifest(archive.read(entry, limits.MANIFEST_BYTES), self.notes)
+        content = archive.read(entry, limits.MANIFEST_BYTES)
+        manifest = read_manifest(content, self.notes)
         self._note_embedded(archive, [entry, *self._add_code(archive)])
         if not (self._signers or self._features_only):
-            self._signers, version_name = read_identity(path, archive, self.notes)
+            self._signers, version_name = read_identity(
+                archive, content, self.notes, resolve_version=manifest.version_name is None
+            )
             manifest.version_name = manifest.version_name or version_name
         self._manifests.append(manifest)
 
