@@ -45,13 +45,8 @@ def _in_extras(table: Table, features: Sequence[Feature], lacking: list[int]) ->
     return {
         names[given[0]]: index
         for index, given in zip(lacking, found, strict=True)
-        if given and _holds_numbers(table.extras[names[given[0]]])
+        if given and not NumberColumn(table.extras[names[given[0]]]).is_text
     }
-
-
-def _holds_numbers(cells: pl.Series) -> bool:
-    numbers, others = NumberColumn(cells).counts
-    return numbers >= others
 
 
 def _largest_of(values: Sparse, targets: Sparse, width: int) -> Sparse:
@@ -71,8 +66,9 @@ def with_extras(table: Table, features: Mapping[str, Feature]) -> Table:
     """The table with these of its extra columns as further features."""
     if not features:
         return table
-    columns = [NumberColumn(table.extras[name]).values() for name in features]
-    known = np.zeros((len(table.known), len(columns)), bool)
+    columns = [NumberColumn(table.extras[name]).values(None) for name in features]
+    # In a pool, a table that lacked the column has no value in it.
+    known = np.full((len(table.known), len(columns)), len(table.known) == 1)
     for index, column in enumerate(columns):
         known[table.source_of_row[~np.isnan(column)], index] = True
     gaps = [name for name, column in zip(features, columns, strict=True) if np.isnan(column).any()]

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import get_args
 
-from apkjury.errors import require
+from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature, Kind
 from apkjury.features.keys import plain_name
 from apkjury.features.meaning import readable_from_app
 from apkjury.features.names import identify
 from apkjury.tables.align import with_extras
+from apkjury.tables.numbers import NumberColumn
 from apkjury.tables.table import Table
 from apkjury.tables.wording import counted, listed
 
@@ -58,7 +59,10 @@ def apply_choices(table: Table, choices: Choices) -> Table:
     dropped = sorted(i for i in _matched("--drop", choices.drop, columns) - kept if i < width)
     keys = {feature.key for feature in table.features}
     added = [i for i in sorted(kept) if i >= width and columns[i].key not in keys]
-    table = with_extras(table, {table.extras.columns[i - width]: columns[i] for i in added})
+    extras = {table.extras.columns[index - width]: columns[index] for index in added}
+    text = [name for name in extras if NumberColumn(table.extras[name]).is_text]
+    require(not text, f"--keep takes columns of numbers, which these are not: {listed(text)}.")
+    table = with_extras(table, extras)
     if not dropped:
         return table
     left = sorted(set(range(len(table.features))) - set(dropped))
@@ -75,7 +79,7 @@ def _matched(option: str, patterns: Sequence[str], columns: Sequence[Feature]) -
         if not matches:
             hint = suggestion(pattern, [column.spelling for column in columns])
             hint = " An app's file gives every feature here." if pattern == NON_APK else hint
-            require(matches, f"{option} {pattern} matches no column.{hint}")
+            raise UserError(f"{option} {pattern} matches no column.{hint}")
         found.update(matches)
     return found
 

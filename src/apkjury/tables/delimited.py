@@ -2,11 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-import clevercsv
 import numpy as np
 import polars as pl
 
@@ -31,8 +31,7 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
     with content.text() as text:
         head = text.block()
         separator = _separator(head)
-        rows = _Rows(head, text, separator)
-        first = [(row, rows.lines_read) for row in islice(rows, ROWS_SEARCHED)]
+        first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
 
@@ -41,45 +40,48 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
             text.skip(header_end)
             yield from _blocks(text, separator, len(names), header_end)
 
-    # Semicolons come from the countries where 1.234 can be a thousand and more.
-    mark: Mark | None = None if separator == ";" else "."
+    # Where decimals follow a comma, as they mostly do between semicolons, 1.234 can be 1234.
+    comma_numbers = r'"-?[\d.]+,\d+"' if separator == "," else r"\d,\d"
+    doubt = separator == ";" or re.search(comma_numbers, head[-16 * SNIFFED :])
+    mark: Mark | None = None if doubt else "."
     sheet = sheet_of_blocks([unguard(name.strip()) for name in names], blocks, wanted, mark)
     titles = sum(any(map(str.strip, row)) for row, _ in first[:header])
     notes = (f"Skipped {counted(titles, 'row')} above the header.",) if titles else ()
-    likely = sheet.decimal_mark if separator == "," else None
+    likely: Mark | None = "." if separator == "," else None
     return replace(sheet, notes=notes + sheet.notes, decimal_mark=likely)
 
 
 def _separator(head: str) -> str:
+    lines = head.count("\n")
+    possible = [separator for separator in SEPARATORS if 2 * head.count(separator) > lines]
+    if len(possible) == 1:
+        return possible[0]
+    import clevercsv  # takes longer to import than most tables take to read
+
     sample = head[:SNIFFED].rpartition("\n")[0] if "\n" in head[SNIFFED // 2 : SNIFFED] else head
-    dialect = clevercsv.Detector().detect(sample[:SNIFFED].strip() or ",", delimiters=SEPARATORS)
+    sample = sample[:SNIFFED].replace("\0", "").strip()
+    dialect = clevercsv.Detector().detect(sample or ",", delimiters=SEPARATORS)
     return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
 
 
-class _Rows:
-    """The rows that start in a block. A quoted cell may run on into the text after it."""
+def _rows(
+    block: str, rest: Text, separator: str, line: int, *, strict: bool
+) -> Iterator[tuple[list[str], int]]:
+    """The rows that start in a block, each with its last line's number.
 
-    def __init__(self, block: str, rest: Text, separator: str, lines_before: int = 0) -> None:
-        self._lines = io.StringIO(block).readlines()
-        self._lines_before = lines_before
-        lines = chain(self._lines, iter(rest.line, ""))
-        self._reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        self._rest = rest
-
-    @property
-    def lines_read(self) -> int:
-        return self._lines_before + self._reader.line_num
-
-    def __iter__(self) -> Iterator[list[str]]:
-        while self._reader.line_num < len(self._lines):
-            start = self.lines_read + 1
-            try:
-                row = next(self._reader)
-            except csv.Error as error:
-                raise UserError(f"Line {start} cannot be read: {error}.") from error
-            if self._rest.exhausted:
-                raise UserError(f"Line {start} opens a quotation mark that is never closed.")
-            yield row
+    A quoted cell may run on into the rest of the text.
+    """
+    lines = io.StringIO(block).readlines()
+    onward = chain(lines, iter(rest.line, ""))
+    reader = csv.reader(onward, delimiter=separator, skipinitialspace=True, strict=strict)
+    while (start := reader.line_num) < len(lines):
+        try:
+            yield next(reader), line + reader.line_num
+        except csv.Error as error:
+            raise UserError(
+                f"Line {line + start + 1} opens a quotation mark that does not close at the end of "
+                "its cell."
+            ) from error
 
 
 def _blocks(text: Text, separator: str, width: int, line: int) -> Iterator[Block]:
@@ -88,9 +90,9 @@ def _blocks(text: Text, separator: str, width: int, line: int) -> Iterator[Block
             line += lines.count("\n") if '"' in lines else block.rows
             yield block
         else:
-            rows = _Rows(lines, text, separator, line)
-            cells = list(chain.from_iterable(_fitted(row, width, rows.lines_read) for row in rows))
-            line = rows.lines_read
+            rows = list(_rows(lines, text, separator, line, strict=True))
+            cells = list(chain.from_iterable(_fitted(row, width, end) for row, end in rows))
+            line = rows[-1][1]
             yield Block(len(cells) // width, np.arange(len(cells)), pl.Series(cells, dtype=str))
 
 

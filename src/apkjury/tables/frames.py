@@ -12,7 +12,7 @@ from apkjury.tables.delimited import read_delimited
 from apkjury.tables.numbers import Mark, NumberColumn
 from apkjury.tables.parquet import read_parquet
 from apkjury.tables.screening import is_identifier
-from apkjury.tables.sheet import Sheet, Wanted
+from apkjury.tables.sheet import Sheet, Wanted, without_totals
 from apkjury.tables.streams import Content
 from apkjury.tables.wording import about, listed
 
@@ -35,7 +35,7 @@ def read_sheet(content: Content, wanted: Wanted) -> Sheet:
         sheet = read_workbook(content.whole(), wanted)
     else:
         sheet = (read_arff if is_arff(content) else read_delimited)(content, wanted)
-    return replace(sheet, notes=content.notes + sheet.notes)
+    return without_totals(replace(sheet, notes=content.notes + sheet.notes))
 
 
 def read_frame(path: PathLike) -> pl.DataFrame:
@@ -45,13 +45,18 @@ def read_frame(path: PathLike) -> pl.DataFrame:
         return frame_of(sheet.verbatim, sheet.decimal_mark)
 
 
-def frame_of(columns: dict[int, pl.Series], mark: Mark | None) -> pl.DataFrame:
-    """A frame of a sheet's verbatim columns, less those with neither name nor content."""
-    named = [
-        _typed(cells, mark).alias(cells.name or f"column {index + 1}")
+def named_columns(columns: dict[int, pl.Series]) -> dict[int, pl.Series]:
+    """Every column with a name, in order, less those that have neither name nor content."""
+    return {
+        index: cells.alias(cells.name or f"column {index + 1}")
         for index, cells in sorted(columns.items())
         if cells.name or cells.null_count() < len(cells)
-    ]
+    }
+
+
+def frame_of(columns: dict[int, pl.Series], mark: Mark | None) -> pl.DataFrame:
+    """A frame of a sheet's verbatim columns."""
+    named = [_typed(cells, mark) for cells in named_columns(columns).values()]
     names = pl.Series([cells.name for cells in named], dtype=pl.String)
     repeated = names.filter(names.is_duplicated()).unique(maintain_order=True)
     require(repeated.is_empty(), f"Several columns are named {listed(repeated)}. Rename them.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from apkjury.errors import UserError, require
 from apkjury.tables.numbers import FALSE, TRUE
 
-ROWS_SEARCHED = 60
+ROWS_SEARCHED, COLUMNS_SEARCHED = 60, 200
 _VALUE = re.compile(rf"[+-]?[\d.,]+(e[+-]?\d+)?|{'|'.join(TRUE[:2] + FALSE[:2])}", re.IGNORECASE)
 _IN_TITLE = re.compile(r"^#.|^\d|:$")
 
@@ -17,7 +17,7 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
     filled = {
         index: cells
         for index, row in enumerate(rows)
-        if (cells := {column: cell.strip() for column, cell in enumerate(row) if cell.strip()})
+        if (cells := {i: c.strip() for i, c in enumerate(row[:COLUMNS_SEARCHED]) if c.strip()})
     }
     require(filled, "It is empty.")
     lengths = Counter(len(rows[index]) for index in filled)

@@ -25,19 +25,21 @@ def parse_labels(series: pl.Series, positive: str | None = None) -> Ints:
 
     `positive` is the value that means malware, or several with commas between them.
     """
-    cells = _folded(series)
-    values = [value for value in cells.unique(maintain_order=True) if value not in _BLANK]
+    cells = as_text(series).fill_null("")
+    spellings = cells.unique(maintain_order=True)
+    folded = _folded(spellings).to_list()
+    values = [value for value in dict.fromkeys(folded) if value not in _BLANK]
     if positive is None:
         meanings = _usual_meanings(series.name, values)
     else:
         meanings = _given_meanings(series.name, values, str(positive))
-    meanings |= dict.fromkeys(_BLANK, UNLABELLED)
-    return cells.replace_strict(meanings, return_dtype=pl.Int8).to_numpy(writable=True)
+    labels = [meanings.get(value, UNLABELLED) for value in folded]
+    return cells.replace_strict(spellings, labels, return_dtype=pl.Int8).to_numpy(writable=True)
 
 
 def _folded(series: pl.Series) -> pl.Series:
-    text = as_text(series).fill_null("").str.strip_chars().str.to_lowercase()
-    return text.str.replace(r"^(-?\d+)[.,]0+$", "$1")
+    text = as_text(series).fill_null("").str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    return text.str.replace(r"^(-?\d+)[.,]0+$", "$1").str.strip_suffix(".")
 
 
 def _usual_meanings(name: str, values: list[str]) -> dict[str, int]:
@@ -80,6 +82,9 @@ def find_labels(columns: dict[int, pl.Series], positive: str | None) -> tuple[in
         try:
             readings[index] = parse_labels(columns[index], positive)
         except UserError as error:
+            # A label column with a few mistyped cells must not give way to a lesser one.
+            if 2 * _folded(columns[index]).is_in([*_WORDS, *_FLAGS]).sum() > len(columns[index]):
+                raise
             errors.append(error)
     filled = {index: labels for index, labels in readings.items() if (labels != UNLABELLED).any()}
     if errors and not filled:

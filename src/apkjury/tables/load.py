@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from apkjury.arrays import UNLABELLED
-from apkjury.errors import require
+from apkjury.errors import UserError, require
 from apkjury.files import PathLike
 from apkjury.progress import Progress, silent
 from apkjury.results.document import Source
@@ -23,6 +23,7 @@ from apkjury.tables.frames import is_parquet, read_sheet
 from apkjury.tables.labels import relabelled
 from apkjury.tables.registry import REGISTRY, Dataset
 from apkjury.tables.roles import TableBuilder
+from apkjury.tables.sample import SYNTHETIC_NOTE
 from apkjury.tables.stored import read_stored
 from apkjury.tables.streams import Content
 from apkjury.tables.table import Table
@@ -106,12 +107,14 @@ def _check_labels(table: Table, choices: Choices) -> None:
 def _load_file(path: Path, choices: Choices, progress: Progress) -> Table:
     if not path.exists():
         hint = suggestion(str(path).lower(), list(REGISTRY))
-        require(False, f"There is no such file, and `apkjury datasets` has no such name.{hint}")
+        raise UserError(f"There is no such file, and `apkjury datasets` has no such name.{hint}")
     content = Content(path, progress)
     with ThreadPoolExecutor(1) as background:
         digest = background.submit(sha256_of, path)
         table = _read(content, choices)
     synthetic = any(source.synthetic for source in table.sources)
+    if synthetic:
+        table = replace(table, notes=(*table.notes, SYNTHETIC_NOTE))
     if len(table.sources) > 1:
         return table
     source = Source(path.name, digest.result(), len(table), synthetic, table.sources[0].credit)

@@ -42,7 +42,7 @@ def plain_numbers(cells: pl.Series, usual: Mark | None = ".") -> Floats:
 
 def _spelled_numbers(cells: pl.Series) -> pl.Series:
     distinct = cells.fill_null("").unique()
-    text = distinct.str.strip_chars().str.to_lowercase().str.strip_prefix("'")
+    text = distinct.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.strip_prefix("'")
     values = text.cast(pl.Float64, strict=False).to_numpy(writable=True)
     values[np.isnan(values)] = NO_NUMBER
     words = text.is_in(list(_WORDS))
@@ -65,7 +65,7 @@ class NumberColumn:
         self.cells = cells if typed else as_text(cells)
         plain = plain_numbers(self.cells, ".")
         self._readings: dict[Mark, Floats] = {".": plain, ",": plain}
-        if not typed and (np.isinf(plain).any() or self.cells.str.contains(r"\.\d{3}").any()):
+        if not typed and (np.isinf(plain).any() or self.cells.str.contains(r"\.\d").any()):
             self._readings = {mark: self._read(mark, plain) for mark in _GROUPING}
 
     def _read(self, mark: Mark, plain: Floats) -> Floats:
@@ -91,6 +91,13 @@ class NumberColumn:
         """How many cells are numbers, and how many are something else."""
         values = self._readings[self.mark or "."]
         return int(np.isfinite(values).sum()), int(np.isinf(values).sum())
+
+    @property
+    def is_text(self) -> bool:
+        """Whether most of the filled cells are words. `inf` is a number, though a bad one."""
+        numbers, others = self.counts
+        infinite = as_text(self.cells).str.contains(r"(?i)^[+-]?inf(inity)?$")
+        return others > numbers and not infinite.any()
 
     def values(self, usual: Mark | None = ".") -> Floats:
         """The numbers, NaN where missing. `usual` decides where the column itself does not."""

@@ -16,10 +16,10 @@ from apkjury.features.names import identify
 from apkjury.features.vocabulary import words
 from apkjury.results.document import Source
 from apkjury.tables.choices import Choices, matching, suggestion
-from apkjury.tables.frames import frame_of
+from apkjury.tables.frames import frame_of, named_columns
 from apkjury.tables.labels import find_labels, parse_labels
 from apkjury.tables.numbers import Mark, NumberColumn, as_text
-from apkjury.tables.screening import Role, role_by_name, roles_by_content
+from apkjury.tables.screening import ROWS_FOR_EVIDENCE, Role, role_by_name, roles_by_content
 from apkjury.tables.sheet import Sheet, from_columns
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, checksum, read_stamp
 from apkjury.tables.table import Table
@@ -35,16 +35,17 @@ class TableBuilder:
 
     def wanted(self, names: Sequence[str]) -> list[int]:
         """The columns whose names already say that they are no features."""
-        self._features = identify(names)
+        self._stamp = next((i for i, n in enumerate(names) if n.lower() == STAMP_COLUMN), None)
+        split = 0 if self._stamp is None else self._stamp + 1
+        self._intended = [index for index in range(split, len(names)) if names[index]]
+        self._features = identify(names[:split]) + identify(names[split:])
         # Alone, a column such as `time` or `link` is no system call.
         traced = sum(feature.kind == "syscall" for feature in self._features) > 2
         vague = ("other",) if traced else ("other", "syscall")
         self._vague = {i for i, feature in enumerate(self._features) if feature.kind in vague}
         self._roles = {i: role for i in sorted(self._vague) if (role := role_by_name(names[i]))}
         self._label = self._named_label(names)
-        self._stamp = next((i for i, n in enumerate(names) if n.lower() == STAMP_COLUMN), None)
-        before_stamp = range(0 if self._stamp is None else self._stamp + 1)
-        left = [index for index in before_stamp if index in self._vague]
+        left = [index for index in range(split) if index in self._vague]
         return [*self._roles, *left, *([] if self._label is None else [self._label])]
 
     def _named_label(self, names: Sequence[str]) -> int | None:
@@ -67,6 +68,8 @@ class TableBuilder:
         dropped = {i for pattern in self._choices.drop for i in matching(pattern, self._features)}
         if labels is None:
             labels = self._take_labels(verbatim, rows)
+        if not stamped:
+            self._spare_flags(verbatim)
         spelled = {i: NumberColumn(cells) for i, cells in verbatim.items() if i not in self._roles}
         if not stamped:
             self._screen(sheet, spelled, dropped, labels)
@@ -76,14 +79,14 @@ class TableBuilder:
         self._check_repeats([self._features[index] for index in columns])
         spelled = {index: column for index, column in spelled.items() if index not in aside}
         mark = _decimal_mark(sheet, spelled)
-        extras = frame_of(self._extras(sheet, verbatim), mark)
+        extras = self._extras(sheet, verbatim)
         values = self._values(sheet, columns, spelled, mark)
-        notes = [*sheet.notes, *([] if stamped else self._left_out(sheet.names)), *self._notes]
+        notes = [*sheet.notes, *([] if stamped else self._left_out(extras)), *self._notes]
         return Table(
             values=values,
             features=tuple(self._features[index] for index in columns),
             labels=labels,
-            extras=extras,
+            extras=frame_of(extras, mark),
             sources=(Source("in memory", "", rows, synthetic),),
             source_of_row=np.zeros(rows, np.int32),
             known=np.ones((1, len(columns)), bool),
@@ -96,14 +99,17 @@ class TableBuilder:
         if self._stamp is None:
             return False, False, False
         stamp = read_stamp(as_text(verbatim.pop(self._stamp)).unique())
-        right = [name for name in sheet.names[self._stamp + 1 :] if name]
-        intact = stamp.checksum == checksum(right)
+        names, intended = sheet.names, self._intended
+        if stamp.checksum != checksum(names[index] for index in intended):
+            # Someone edited the columns. If they only moved, the features are those with a meaning.
+            self._features = identify(names)
+            intended = [index for index in range(len(names)) if index not in self._vague]
+        intact = stamp.checksum == checksum(names[index] for index in intended)
         if intact:
-            unnamed = [index for index, name in enumerate(sheet.names) if not name]
-            self._roles = dict.fromkeys([*range(self._stamp), *unnamed], "text")
-            if self._label is None and self._stamp - 1 in verbatim:
-                own = sheet.names[self._stamp - 1].endswith(LABEL_COLUMN)
-                self._label = self._stamp - 1 if own else None
+            self._roles = dict.fromkeys({*range(len(names))} - {*intended, self._stamp}, "text")
+            own = [i for i in verbatim if names[i] in (LABEL_COLUMN, f"apkjury_{LABEL_COLUMN}")]
+            if self._label is None and own:
+                self._label = max(own, key=lambda index: len(names[index]))
         elif stamp.complete:
             self._notes.append(
                 "Its columns changed since it was extracted, so a feature that it lacks now "
@@ -116,7 +122,7 @@ class TableBuilder:
         if self._label is not None:
             labels = parse_labels(verbatim[self._label], choices.positive)
         else:
-            # `--drop non-apk` or `--drop '*'` is not aimed at the label, so only names count here.
+            # A wildcard or a kind in `--drop` is not aimed at the label; only its name is.
             offered = {i: c for i, c in verbatim.items() if c.name not in choices.drop}
             try:
                 self._label, labels = find_labels(offered, choices.positive) or (None, labels)
@@ -135,6 +141,15 @@ class TableBuilder:
                 self._notes.append(f"No label in {counted(int(blank), 'row')}.")
         return labels
 
+    def _spare_flags(self, verbatim: dict[int, pl.Series]) -> None:
+        """A long column of 0 and 1 is no identifier or date, whatever it is called."""
+        for index, role in list(self._roles.items()):
+            cells = verbatim[index]
+            if role in ("identifiers", "dates") and cells.name and len(cells) >= ROWS_FOR_EVIDENCE:
+                flags = as_text(cells).is_in(["0", "1", "0.0", "1.0"]).fill_null(False)
+                if flags.all():
+                    del self._roles[index]
+
     def _screen(
         self, sheet: Sheet, spelled: dict[int, NumberColumn], dropped: set[int], labels: Ints
     ) -> None:
@@ -144,7 +159,7 @@ class TableBuilder:
             feature = self._features[index]
             everyday = feature.kind == "syscall" or feature.name in words("permission words")
             if (
-                (index in self._vague and others > numbers and not _infinite(column.cells))
+                (index in self._vague and column.is_text)
                 or (everyday and others and not numbers)
                 or (index in dropped and others)
             ):
@@ -191,17 +206,13 @@ class TableBuilder:
             names = listed(feature.spelling for feature in copies)
             self._notes.append(f"Kept apart, though another column means the same: {names}.")
 
-    def _left_out(self, names: Sequence[str]) -> list[str]:
+    def _left_out(self, extras: dict[int, pl.Series]) -> list[str]:
+        names = {index: cells.name for index, cells in named_columns(extras).items()}
         groups = []
         for role in get_args(Role):
-            found = sorted(index for index in self._roles if self._roles[index] == role)
-            if found:
-                groups.append(f"{listed(names[i] or f'column {i + 1}' for i in found)} ({role})")
+            if found := [name for index, name in names.items() if self._roles[index] == role]:
+                groups.append(f"{listed(found)} ({role})")
         return [f"Not used as features: {'; '.join(groups)}."] if groups else []
-
-
-def _infinite(cells: pl.Series) -> bool:
-    return bool(as_text(cells).str.contains(r"(?i)^[+-]?inf(inity)?$").any())
 
 
 def _decimal_mark(sheet: Sheet, spelled: dict[int, NumberColumn]) -> Mark | None:
@@ -211,4 +222,6 @@ def _decimal_mark(sheet: Sheet, spelled: dict[int, NumberColumn]) -> Mark | None
         plain = [index for index in range(len(sheet.names)) if index not in sheet.verbatim]
         if (sheet.numbers[:, plain].data % 1).any():
             marks.add(".")
-    return marks.pop() if len(marks) == 1 else None if marks else sheet.decimal_mark
+    if not marks and sheet.decimal_mark is not None:
+        return sheet.decimal_mark
+    return marks.pop() if len(marks) == 1 else None

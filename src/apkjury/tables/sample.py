@@ -106,6 +106,7 @@ _APPS = (
 )
 _RARE_IN_MALWARE = ("libraries", "store", "accounts")
 _REPEATED_SHARE = 0.2
+SYNTHETIC_NOTE = "This is a synthetic sample. Its figures say nothing about real apps."
 
 
 def synthetic_sample(rows: int = 6000, seed: int = 0) -> Table:
@@ -130,7 +131,7 @@ def synthetic_sample(rows: int = 6000, seed: int = 0) -> Table:
     return replace(
         table_from(values[order], labels[order], names),
         sources=(Source("synthetic sample", "", rows, synthetic=True),),
-        notes=("This is a synthetic sample. Its figures say nothing about real apps.",),
+        notes=(SYNTHETIC_NOTE,),
     )
 
 

@@ -21,7 +21,8 @@ from apkjury.tables.wording import listed
 BLOCK = 1 << 19
 TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")
 # What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932")
 _DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
@@ -30,13 +31,9 @@ class Text:
 
     def __init__(self, stream: IO[str], advance: Callable[[], None]) -> None:
         self._stream, self._advance, self._size = stream, advance, 0
-        self.exhausted = False
-        """Whether `line` was asked for more than there is."""
 
     def line(self) -> str:
-        line = self._rest_of_line("")
-        self.exhausted = not line
-        return line
+        return self._rest_of_line("")
 
     def block(self) -> str:
         """Some whole lines, or nothing at the end."""
@@ -64,6 +61,7 @@ class Content:
         require(path.is_file(), "It is not a regular file. Save the table first.")
         self.path, self._progress = path, progress
         self._member: zipfile.ZipInfo | None = None
+        self._gzipped = False
         self.notes: tuple[str, ...] = ()
         with self._opened() as (file, _):
             magic = file.read(4)
@@ -72,8 +70,6 @@ class Content:
                 self._choose_member(zipfile.ZipFile(file).infolist())
         with self._opened() as (_, stream):
             self.head = stream.read(BLOCK)
-
-    _gzipped = False
 
     def _choose_member(self, members: list[zipfile.ZipInfo]) -> None:
         if any(member.filename == "[Content_Types].xml" for member in members):
@@ -131,7 +127,7 @@ class Content:
         found = chardet.detect(self.head, max_bytes=BLOCK, include_encodings=ENCODINGS)["encoding"]
         if found is None:
             raise UserError("It is no table in a known format: CSV, TSV, Parquet, xlsx or ARFF.")
-        return found
+        return "utf-8" if found == "ascii" else found
 
     @contextmanager
     def text(self) -> Iterator[Text]:

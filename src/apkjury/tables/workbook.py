@@ -11,6 +11,7 @@ import polars as pl
 from apkjury.errors import UserError, require
 from apkjury.tables.header import ROWS_SEARCHED, find_header
 from apkjury.tables.limits import MAX_PACKED_BYTES
+from apkjury.tables.numbers import MISSING
 from apkjury.tables.sheet import Sheet, Wanted, empty_rows_note, sheet_of_columns
 from apkjury.tables.wording import listed
 
@@ -38,7 +39,9 @@ def _read(book: fastexcel.ExcelReader, wanted: Wanted) -> Sheet:
     body = book.load_sheet(
         title, header_row=None, skip_rows=header + 1, schema_sample_rows=None
     ).to_polars()
-    filled = body.filter(pl.any_horizontal(pl.all().is_not_null())) if body.width else body
+    text = pl.col(pl.String).str.strip_chars().str.to_lowercase()
+    content = pl.exclude(pl.String).is_not_null(), ~text.is_in(MISSING)
+    filled = body.filter(pl.any_horizontal(*content)) if body.width else body
     names = [name.strip() for name in rows[header]]
     sheet = sheet_of_columns(names, filled.height, filled.iter_columns(), wanted)
     return replace(sheet, notes=notes + empty_rows_note(body.height - filled.height))

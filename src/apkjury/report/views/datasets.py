@@ -18,7 +18,7 @@ def datasets_view(result: Datasets) -> Iterator[Block]:
             )
             for entry in result.datasets
         ],
-        f"Give a name wherever a command takes DATA. Its first use downloads it to {result.folder}.",
+        f"Give a name as DATA to any command. Its first use downloads it to {result.folder}.",
     )
     yield Grid(
         "Credit and terms",

@@ -1,0 +1,59 @@
+from datetime import datetime
+
+import polars as pl
+import pytest
+
+from apkjury.errors import UserError
+from apkjury.tables.dates import parse_dates, row_dates
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-02-01", "2023-12-25"],
+        ["2024/2/1", "2023/12/25"],
+        ["01/02/2024", "25/12/2023"],
+        ["2/1/24", "12/25/23"],
+        ["01.02.2024", "25.12.2023"],
+        ["1 February 2024", "Monday, 25th Dec 2023"],
+        ["Feb 1, 2024", "25-Dec-23"],
+        ["2024-02-01T02:30:00+02:30", "2023-12-25 00:00:00.000Z"],
+        ["2/1/2024 12:00 AM", "12/24/2023 7:00 PM -0500"],
+        [20240201, 20231225],
+        [1706745600, 1703462400],
+        [1706745600000, 1703462400000],
+        [45323, 45285],
+    ],
+)
+def test_spellings(cells):
+    dates = parse_dates(pl.Series([*cells, None])).tolist()
+    assert dates == [datetime(2024, 2, 1), datetime(2023, 12, 25), None]
+
+
+@pytest.mark.parametrize("cell", [2024, 2024.0, "2024-01", "Jan 2024", "01/2024"])
+def test_a_year_or_month_is_its_first_day(cell):
+    assert parse_dates(pl.Series([cell])).tolist() == [datetime(2024, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/02/2024", "03/04/2024"], "'01/02/2024' in data row 1, which is ambiguous"),
+        (["25/12/2023", "12/25/2023"], "data row 2"),
+        (["2024-01-01", "2024-02-30"], "'2024-02-30' in data row 2, which is no date"),
+        (["soon"], "no date"),
+    ],
+)
+def test_unclear_dates(cells, message):
+    with pytest.raises(UserError, match=message):
+        parse_dates(pl.Series("seen", cells))
+
+
+def test_choosing_the_column(load):
+    assert row_dates(load("Year,dex_date,a,y\n2020,2020-03-04,1,1\n"))[0] == datetime(2020, 3, 4)
+    table = load("first_seen,last_seen,a,y\n2020-01-02,2021-03-04,1,1\n")
+    assert row_dates(table, "LAST_SEEN")[0] == datetime(2021, 3, 4)
+    with pytest.raises(UserError, match="several columns of dates: first_seen, last_seen"):
+        row_dates(table)
+    with pytest.raises(UserError, match="no column of dates"):
+        row_dates(load("a,y\n1,1\n"))

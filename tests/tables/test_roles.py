@@ -1,0 +1,182 @@
+"""Labels, features, and the columns that are neither."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from apkjury.errors import UserError
+from apkjury.features.names import identify
+from apkjury.tables.align import line_up, pool
+from apkjury.tables.labels import parse_labels
+from apkjury.tables.load import load_table
+from apkjury.tables.memory import table_from
+
+
+@pytest.mark.parametrize(
+    ("cells", "positive"),
+    [
+        (["S", "b", ""], None),
+        (["Malware", "GOODWARE", "?"], None),
+        ([1.0, 0.0, np.nan], None),
+        ([True, False, None], None),
+        (["yes", "no", "unknown"], None),
+        ([-1, 1, None], "-1"),
+        (["Spy", "fine", None], "spy"),
+    ],
+)
+def test_label_spellings(cells, positive):
+    assert parse_labels(pl.Series("class", cells), positive).tolist() == [1, 0, -1]
+
+
+def test_several_values_can_mean_malware():
+    cells = pl.Series(["adware", "benign", "spy"])
+    assert parse_labels(cells, "adware, spy").tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "positive"),
+    [
+        ("class", [1, 2], None),
+        ("class", [-1, 1], None),
+        ("is_benign", [0, 1], None),
+        ("class", ["malware", "bengin"], None),
+        ("class", ["adware", "benign", "spy"], "spy"),
+        ("class", ["malware", "benign"], "malwre"),
+        ("class", ["malware"], "malwre"),
+    ],
+)
+def test_unclear_labels_ask_for_positive(name, cells, positive):
+    with pytest.raises(UserError, match="--positive"):
+        parse_labels(pl.Series(name, cells), positive)
+
+
+def test_finding_the_label(load, columns):
+    assert load("a,kind\n1,Benign\n0,Malware\n").labels.tolist() == [0, 1]
+    assert columns(load("a,label,malware\n1,B,0\n0,S,1\n")) == {"a": [1, 0]}
+    with pytest.raises(UserError, match="Name it with --label"):
+        load("a,b\n1,0\n0,1\n")
+    with pytest.raises(UserError, match="Did you mean flag"):
+        load("a,flag\n1,0\n", label="flg")
+    with pytest.raises(UserError, match="'malwre'"):
+        load("a,label,result\n1,malwre,0\n0,benign,0\n0,malware,1\n")
+    assert load("a,b\n1,0\n0,1\n", labelled=False).labels.tolist() == [-1, -1]
+
+
+def test_rival_labels_need_a_choice_and_the_loser_is_no_feature(load, columns):
+    text = "a,label,malware\n1,0,0\n0,0,1\n"
+    with pytest.raises(UserError, match="label, malware could each be the label"):
+        load(text)
+    table = load(text, label="MALWARE")
+    assert (table.labels.tolist(), columns(table)) == ([0, 1], {"a": [1, 0]})
+
+
+NO_FEATURES = [
+    *("Unnamed: 0", "index", "App ID", "SHA256", "apk_md5", "pkg_name", "dex_date", "Year"),
+    *("firstSeen", "EarliestModDate", "time", "vt_detection", "positives", "MalFamily", "category"),
+]
+FEATURES = [
+    *("SET_TIME", "READ", "getDeviceId", "getDate", "loadClass", "java.util.Date", "mount"),
+    *("Landroid/content/pm/PackageItemInfo;->loadLabel", "nr_permissions", "target_sdk", "rating"),
+    *("root_detection", "update", "HttpUriRequest", "PackageInstaller"),
+]
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_names_decide_alike_in_a_table_of_any_length(load, rows):
+    names = NO_FEATURES + FEATURES
+    table = load(",".join(names) + ",class\n" + ("3," * len(names) + "1\n") * rows)
+    assert table.extras.columns == NO_FEATURES
+    assert [feature.spelling for feature in table.features] == FEATURES
+
+
+def test_content_gives_away_what_names_do_not():
+    random = np.random.default_rng(0)
+    labels, flags = np.arange(60) % 2, random.integers(2, size=60)
+    frame = {
+        "lfd": random.permutation(60) + 1,
+        "when": 1_700_000_000 + 86_400 * random.integers(99, size=60),
+        "oracle": 1 - labels,
+        "remark": ["fine", "odd"] * 30,
+        "SEND_SMS": labels,
+        "url": flags,
+        "bytes": random.integers(10**7, size=60),
+        "class": labels,
+    }
+    table = table_from(pl.DataFrame(frame))
+    assert [feature.spelling for feature in table.features] == ["SEND_SMS", "url", "bytes"]
+    assert table.notes == (
+        "Not used as features: lfd (identifiers); when (dates); oracle (verdicts); remark (text).",
+    )
+
+
+MIXED = "sha256,Year,SEND_SMS,READ_SMS,execve,ptrace,brk,rating,class\nab,2020,1,1,5,1,1,4.5,1\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"drop": ["non-apk"]}, "SEND_SMS READ_SMS"),
+        ({"drop": ["kind:syscall"]}, "SEND_SMS READ_SMS rating"),
+        ({"drop": ["*_sms", "BRK"]}, "execve ptrace rating"),
+        ({"drop": ["android.permission.SEND_SMS", "kind:syscall"]}, "READ_SMS rating"),
+        ({"drop": "non-apk", "keep": ["year", "rating"]}, "SEND_SMS READ_SMS rating Year"),
+    ],
+)
+def test_drop_and_keep(load, columns, options, expected):
+    table = load(MIXED, **options)
+    assert list(columns(table)) == expected.split()
+    assert table.notes[-1].startswith("Dropped")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"drop": ["ratng"]}, "matches no column. Did you mean rating"),
+        ({"keep": ["month"]}, "matches no column"),
+        ({"keep": ["sha256"]}, "columns of numbers"),
+        ({"drop": ["kind:call"]}, "The kinds are"),
+        ({"drop": ["*"]}, "leaves no features"),
+    ],
+)
+def test_bad_choices(load, options, message):
+    with pytest.raises(UserError, match=message):
+        load(MIXED, **options)
+
+
+def test_dropping_a_column_excuses_its_cells(load, columns):
+    assert columns(load("a,CAMERA,class\n1,1,1\n0,oops,0\n", drop=["camera"])) == {"a": [1, 0]}
+
+
+def test_line_up_finds_a_kept_column_among_the_extras(load):
+    trained = load(MIXED, keep=["Year"])
+    table = line_up(load("YEAR,send_sms\n2024,1\n", labelled=False), trained.features)
+    assert table.features == trained.features
+    assert table.values.toarray().tolist() == [[1, 0, 0, 0, 0, 0, 2024]]
+    assert table.known.tolist() == [[True, False, False, False, False, False, True]]
+
+
+def test_line_up_takes_the_largest_of_several_providers(columns):
+    vendors = ["com.a.permission.BILLING", "CAMERA", "com.b.permission.BILLING"]
+    table = table_from([[1, 0, 1], [0, 0, 1], [0, 0, 0], [0, 1, 0]], columns=vendors)
+    lined = line_up(table, identify(["BILLING", "NFC", "CAMERA"]))
+    assert columns(lined) == {"BILLING": [1, 1, 0, 0], "NFC": [0] * 4, "CAMERA": [0, 0, 0, 1]}
+
+
+def test_pooling_goes_by_kind_and_name(saved, columns):
+    first = saved("id,SEND_SMS,mount,READ,class\n7,1,1,1,S\n", "a.csv")
+    second = saved(
+        "read,mount,brk,Permission :: SEND_SMS,ID,y\n2,3,4,1,x,0\n0,0,0,0,z,1\n", "b.csv"
+    )
+    table = load_table(first, second)
+    assert [feature.kind for feature in table.features[:3]] == [
+        "permission",
+        "string",
+        "permission",
+    ]
+    assert table.values.toarray().tolist() == [[1, 1, 1, 0, 0, 0], [1, 0, 0, 2, 3, 4], [0] * 6]
+    assert table.known.astype(int).tolist() == [[1, 1, 1, 0, 0, 0], [1, 0, 0, 1, 1, 1]]
+    assert table.extras.to_dict(as_series=False) == {"id": ["7", "x", "z"]}
+    assert [source.name for source in table.sources] == ["a.csv", "b.csv"]
+    again = pool([table, load_table(first)])
+    assert again.source_of_row.tolist() == [0, 1, 1, 2]
+    assert columns(again)["SEND_SMS"] == [1, 1, 0, 1]

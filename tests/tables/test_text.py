@@ -1,0 +1,218 @@
+"""CSV and TSV as people save them, and as they go wrong."""
+
+import csv
+import gzip
+import io
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import settings as with_settings
+from hypothesis import strategies as st
+
+from apkjury.errors import UserError
+from apkjury.tables import streams
+from apkjury.tables.frames import read_frame
+from apkjury.tables.load import load_table
+from apkjury.tables.tokenizer import tokenize
+
+CLEAN = (
+    "name,SEND_SMS,CAMERA,size,class\n"
+    "Café,0,1,1250.5,benign\nTorch,1,1,320,malware\nMüller,1,0,0.25,malware\n"
+)
+EXPECTED = {"SEND_SMS": [0, 1, 1], "CAMERA": [1, 1, 0], "size": [1250.5, 320, 0.25]}
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def zipped(**members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name.replace("_", "."), text)
+    return content.getvalue()
+
+
+def flags(yes, no):
+    return CLEAN.replace(",1,1,", f",{yes},{yes},").replace(",0,1,", f",{no},{yes},")
+
+
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1250", "1.250"),
+    "thousands commas": CLEAN.replace("1250.5", '"1,250.5"'),
+    "Excel's hint": "sep=;\n" + EUROPEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.strip(),
+    "title": "Export of 3 May, by the lab\n\n" + CLEAN,
+    "padded title": "Our apps,,,,\nExported:,2024-05-03,,,\n,,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
+    "separator after each row": CLEAN.replace("\n", ",\n"),
+    "totals": CLEAN + "Total,2,2,1570.75,\n",
+    "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.split()),
+    "true and false": flags("TRUE", "FALSE"),
+    "yes and no": flags("Yes", "no"),
+    "floats": flags("1.0", "0.0"),
+    "labels in capitals": CLEAN.replace("class", "Class").replace("malware", "MALWARE "),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "zip": zipped(a_csv=CLEAN, README_md="about", _a_csv="left by macOS"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_result(load, columns, form):
+    table = load(FORMS[form])
+    assert columns(table) == EXPECTED
+    assert table.labels.tolist() == [0, 1, 1]
+    assert table.extras.to_dict(as_series=False) == {"name": ["Café", "Torch", "Müller"]}
+
+
+FAULTS = {
+    "short row": (CLEAN.replace("1,1,320", "1,320"), "Line 3 has 4 cells, but the header has 5"),
+    "long row": (CLEAN.replace("Torch", "Torch, free"), "Line 3 has 6 cells"),
+    "short and long": ("a,b,class\n1,0\n1,0,0,1\n0,0,0\n", "Line 2 has 2 cells"),
+    "cut off": (CLEAN[:-12], "Line 4 has 4 cells"),
+    "open quote": (CLEAN.replace("Torch", '"Torch'), "Line 3 opens a quotation mark"),
+    "two open quotes": (CLEAN.replace("\nT", '\n"T').replace("\nM", '\n"M'), "Line 3 opens"),
+    "same name": (CLEAN.replace("CAMERA", "SEND_SMS"), "Several columns are named SEND_SMS"),
+    "infinite": (CLEAN.replace("320", "-inf"), "'size' holds '-inf' in data row 2"),
+    "only infinite": ("size,class\ninf,1\n", "not a finite number"),
+    "too large": (CLEAN.replace("320", "1e39"), "not a finite number"),
+    "word": (CLEAN.replace("320", "big"), "'size' holds 'big' in data row 2"),
+    "words for a permission": ("CAMERA,class\nsure,1\n", "'CAMERA' holds 'sure'"),
+    "header again": (CLEAN + CLEAN, "'class'"),
+    "point or thousands": ("size;class\n1.250;1\n320;0\n", "'1.250' in data row 1.*ambiguous"),
+    "comma or thousands": ("size\tclass\n1,250\t1\n320\t0\n", "ambiguous"),
+    "no header": ("0,1,0,1\n1,1,0,0\n", "no header"),
+    "no rows": ("a,b,class\n", "no rows"),
+    "nothing": ("", "empty"),
+    "no features": ("sha256,class\nab,1\n", "None of its columns is a feature"),
+    "binary": (bytes(range(256)) * 9, "no table in a known format"),
+    "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as .xlsx"),
+    "cut gzip": (gzip.compress(CLEAN.encode())[:-6], "damaged, cut off"),
+    "cut zip": (zipped(a_csv=CLEAN)[:-30], "damaged, cut off"),
+    "two tables": (zipped(a_csv=CLEAN, b_csv=CLEAN), "several tables: a.csv, b.csv"),
+    "no table": (zipped(a_dex="x"), "holds no table"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_named(load, fault):
+    content, message = FAULTS[fault]
+    with pytest.raises(UserError, match=f"table.csv: .*{message}"):
+        load(content)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK", 64)
+
+
+@pytest.mark.usefixtures("small_blocks")
+class TestLateInTheFile:
+    start = "origin,size,class\n" + "007,1,0\n,2,1\n" * 50
+
+    def test_a_word(self, load):
+        with pytest.raises(UserError, match="'size' holds 'oops' in data row 101"):
+            load(self.start + "1,oops,1\n")
+
+    def test_a_short_row_after_quoted_line_breaks(self, load):
+        with pytest.raises(UserError, match="Line 202 has 2 cells"):
+            load("note,size,class\n" + '"a\nb",1,0\n' * 100 + "1,1\n")
+
+    def test_a_column_that_turns_to_text_keeps_its_early_cells(self, load, columns):
+        table = load(self.start + "Müller,3,1\n" * 60)
+        assert columns(table) == {"size": [1, 2] * 50 + [3] * 60}
+        assert table.extras["origin"].to_list() == ["007", None] * 50 + ["Müller"] * 60
+
+    def test_damage_in_an_archive(self, load):
+        content = bytearray(gzip.compress((self.start * 99).encode()))
+        content[-6] ^= 1
+        with pytest.raises(UserError, match="damaged"):
+            load(bytes(content))
+
+
+def test_missing_cells_and_empty_rows_are_said(load, columns):
+    table = load("a,b,class\n?,1,1\n,,\nNA,,0\n1,1,\n")
+    assert columns(table) == {"a": [0, 0, 1], "b": [1, 0, 1]}
+    assert table.labels.tolist() == [1, 0, -1]
+    assert table.notes == (
+        "table.csv: Skipped 1 empty row.",
+        "table.csv: No label in 1 row.",
+        "table.csv: Read 3 missing cells as 0, in a, b.",
+    )
+
+
+def test_a_quotation_mark_inside_a_cell_is_text(load):
+    table = load('name,a,class\n5" screen,1,1\n7" screen,0,0\n')
+    assert table.extras["name"].to_list() == ['5" screen', '7" screen']
+
+
+def test_an_app_called_total_stays(load):
+    assert len(load("name,a,b,class\nx,1,1,0\ny,1,1,1\nTotal,1,0,1\n")) == 3
+
+
+@pytest.mark.parametrize(
+    ("limit", "content"),
+    [
+        ("MAX_TEXT_BYTES", gzip.compress(CLEAN.encode())),
+        ("MAX_TEXT_BYTES", zipped(a_csv=CLEAN)),
+        ("MAX_LINE", "a," * 99),
+    ],
+)
+def test_limits(load, monkeypatch, small_blocks, limit, content):
+    monkeypatch.setattr(streams, limit, 50)
+    with pytest.raises(UserError, match="than the limit"):
+        load(content)
+
+
+def test_what_is_no_file(tmp_path):
+    with pytest.raises(UserError, match="folder"):
+        load_table(tmp_path)
+    with pytest.raises(UserError, match=r"no such file.*Did you mean drebin"):
+        load_table("drebbin")
+
+
+def test_a_small_sheet_keeps_text_and_reads_numbers(saved):
+    frame = read_frame(saved("Labels\nsha256;verdict;rating;code;n\n12e4;bad;4,5;007;3\n1;;3;8;\n"))
+    assert frame.rows() == [("12e4", "bad", 4.5, "007", 3), ("1", None, 3.0, "8", None)]
+
+
+CELLS = st.sampled_from(["0", "1", "7", "0.0", "1.0", " 0", "", "10"]) | st.text(
+    '01,"\né ;', max_size=4
+)
+
+
+@with_settings(max_examples=200)
+@given(st.data(), st.integers(2, 5), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
+def test_the_tokenizer_agrees_with_the_csv_module(data, width, quoting):
+    rows = data.draw(st.lists(st.lists(CELLS, min_size=width, max_size=width), min_size=1))
+    text = io.StringIO()
+    csv.writer(text, quoting=quoting, lineterminator="\n").writerows(rows)
+    block = tokenize(text.getvalue(), ",", width)
+    cells = block.cells(list(range(block.rows * width)))
+    assert [cell.strip() for cell in cells] == [cell.strip() for row in rows for cell in row]
+    assert tokenize(text.getvalue(), ",", width + 1) is None
+
+
+@with_settings(max_examples=100)
+@given(
+    st.lists(st.tuples(st.integers(0, len(CLEAN)), st.text(',;"\n\0 1x', max_size=2)), max_size=5)
+)
+def test_damaged_text_loads_or_is_refused(tmp_path_factory, edits):
+    text, path = CLEAN, tmp_path_factory.getbasetemp() / "damaged.csv"
+    for place, inserted in edits:
+        text = text[:place] + inserted + text[place + 1 :]
+    path.write_bytes(text.encode())
+    try:
+        table = load_table(path, labelled=False)
+    except UserError as error:
+        assert str(error).startswith(str(path))
+    else:
+        assert table.values.shape == (len(table.labels), len(table.features))
