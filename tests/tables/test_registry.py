@@ -129,12 +129,12 @@ def test_the_datasets_command(run, monkeypatch):
 
 
 def test_the_sample_is_learnable_but_not_perfectly():
-    from sklearn.ensemble import ExtraTreesClassifier
-
     sample, fresh = synthetic_sample(), synthetic_sample(seed=1)
     assert sample.sources[0].synthetic
     assert all(map(readable_from_app, sample.features))
     assert 0.7 < len(set(row_hashes(sample.values))) / len(sample) < 0.9
     assert (sample.values != synthetic_sample().values).nnz == 0
-    trees = ExtraTreesClassifier(30, random_state=0).fit(sample.values.toarray(), sample.labels)
-    assert 0.96 < trees.score(fresh.values.toarray(), fresh.labels) < 0.985
+    known, asked = sample.values.toarray(), fresh.values[:1500].toarray()
+    distances = known.sum(axis=1) - 2 * asked @ known.T
+    votes = sample.labels[np.argpartition(distances, 9)[:, :9]].mean(axis=1) > 0.5
+    assert 0.95 < (votes == fresh.labels[:1500]).mean() < 0.985

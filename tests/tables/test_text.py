@@ -132,7 +132,7 @@ class TestLateInTheFile:
         assert table.extras["origin"].to_list() == ["007", None] * 50 + ["Müller"] * 60
 
     def test_damage_in_an_archive(self, load):
-        content = bytearray(gzip.compress((self.start * 99).encode()))
+        content = bytearray(gzip.compress(self.start.encode()))
         content[-6] ^= 1
         with pytest.raises(UserError, match="damaged"):
             load(bytes(content))
@@ -152,6 +152,12 @@ def test_missing_cells_and_empty_rows_are_said(load, columns):
 def test_a_quotation_mark_inside_a_cell_is_text(load):
     table = load('name,a,class\n5" screen,1,1\n7" screen,0,0\n')
     assert table.extras["name"].to_list() == ['5" screen', '7" screen']
+
+
+def test_a_table_of_words_for_0_and_1(load, columns):
+    table = load("a,b,c,malware\n" + "FALSE,FALSE,TRUE,FALSE\nFALSE,TRUE,FALSE,TRUE\n")
+    assert columns(table) == {"a": [0, 0], "b": [0, 1], "c": [1, 0]}
+    assert table.labels.tolist() == [0, 1]
 
 
 def test_an_app_called_total_stays(load):
@@ -184,7 +190,7 @@ def test_a_small_sheet_keeps_text_and_reads_numbers(saved):
     assert frame.rows() == [("12e4", "bad", 4.5, "007", 3), ("1", None, 3.0, "8", None)]
 
 
-CELLS = st.sampled_from(["0", "1", "7", "0.0", "1.0", " 0", "", "10"]) | st.text(
+CELLS = st.sampled_from(["0", "1", "7", "0.0", "1.0", " 0", "", "10", "no"]) | st.text(
     '01,"\né ;', max_size=4
 )
 

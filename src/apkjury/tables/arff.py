@@ -51,7 +51,7 @@ def read_arff(content: Content, wanted: Wanted) -> Sheet:
 
 def _read_header(text: Text) -> _Header:
     names: list[str] = []
-    omitted = {}
+    omitted: dict[int, str] = {}
     for number, line in enumerate(iter(text.line, ""), 1):
         keyword, *rest = _tokens(line) or [""]
         if keyword.lower() == "@data" and names:
@@ -79,7 +79,9 @@ def _read_rows(lines: str, header: _Header, lines_before: int) -> Block:
             texts += cells.values()
             rows += 1
     order = np.argsort(places, kind="stable")
-    return Block(rows, np.array(places, np.int64)[order], pl.Series(texts, dtype=str).gather(order))
+    return Block(
+        rows, np.array(places, np.int64)[order], pl.Series(texts, dtype=pl.String).gather(order)
+    )
 
 
 def _cells(tokens: list[str], header: _Header, line: int) -> dict[int, str]:

@@ -25,8 +25,8 @@ class Block:
     texts: pl.Series
     digit_at: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     digits: Ints = field(default_factory=lambda: np.zeros(0, np.uint8))
-    digit_suffix: str = ""
-    """What followed each digit in the file, such as `.0`."""
+    digit_form: str = "0"
+    """How the file spells 0, such as `0.0` or `FALSE`. Other digits replace its first 0."""
 
     def cells(self, places: Ints) -> pl.Series:
         """The text at these ascending places."""
@@ -38,7 +38,7 @@ class Block:
             if len(listed):
                 nearest = np.searchsorted(listed, places).clip(max=len(listed) - 1)
                 choice = np.where(listed[nearest] == places, codes[nearest], choice)
-        digits = pl.Series([f"{digit}{self.digit_suffix}" for digit in range(10)])
+        digits = pl.Series([self.digit_form.replace("0", str(digit), 1) for digit in range(10)])
         return digits.append(self.texts).gather(choice)
 
 
@@ -69,16 +69,18 @@ class _Gatherer:
 
     def add(self, block: Block) -> None:
         places, values = block.digit_at, block.digits.astype(np.float32)
-        filled_rows = np.arange(block.rows)
-        if len(block.texts):
-            numbers = plain_numbers(block.texts, self.mark).astype(np.float32)
-            self.needed[block.text_at[np.isinf(numbers)] % self.width] = True
-            filled_rows = self._count_missing(block.rows, block.text_at[np.isnan(numbers)])
-            nonzero = np.flatnonzero(np.isfinite(numbers) & (numbers != 0))
-            if nonzero.size:
-                places = np.concatenate([places, block.text_at[nonzero]])
+        filled_rows: Ints = np.arange(block.rows)
+        text_at, texts = self._texts_to_read(block)
+        if len(texts):
+            numbers = plain_numbers(texts, self.mark).astype(np.float32)
+            self.needed[text_at[np.isinf(numbers)] % self.width] = True
+            filled_rows = self._count_missing(block.rows, text_at[np.isnan(numbers)])
+            nonzero = np.isfinite(numbers) & (numbers != 0)
+            places = np.concatenate([places, text_at[nonzero]])
+            values = np.concatenate([values, numbers[nonzero]])
+            if 0 < len(block.digit_at) < len(places):
                 order = np.argsort(places, kind="stable")
-                places, values = places[order], np.concatenate([values, numbers[nonzero]])[order]
+                places, values = places[order], values[order]
         if not self.rows:
             self.verbatim = self.needed.copy()
         starts = filled_rows * self.width
@@ -87,12 +89,20 @@ class _Gatherer:
         self.texts.append(block.cells((starts[:, None] + np.flatnonzero(self.verbatim)).ravel()))
         self.rows += len(filled_rows)
 
+    def _texts_to_read(self, block: Block) -> tuple[Ints, pl.Series]:
+        """Verbatim cells are read as numbers only to tell whether a whole row is empty."""
+        row_starts = np.searchsorted(block.text_at, np.arange(block.rows + 1) * self.width)
+        if (np.diff(row_starts) == self.width).any():
+            return block.text_at, block.texts
+        plain = ~self.verbatim[block.text_at % self.width]
+        return block.text_at[plain], block.texts.filter(plain) if plain.any() else block.texts[:0]
+
     def _count_missing(self, rows: int, places: Ints) -> Ints:
         """Tally the missing cells, and return the rows that have any other."""
         row, column = np.divmod(places, self.width)
         filled = np.bincount(row, minlength=rows) < self.width
         self.missing += np.bincount(column[filled[row]], minlength=self.width)
-        self.empty_rows += rows - np.count_nonzero(filled)
+        self.empty_rows += rows - int(filled.sum())
         return np.flatnonzero(filled)
 
     def sheet(self, names: Sequence[str]) -> Sheet:

@@ -93,7 +93,9 @@ def _blocks(text: Text, separator: str, width: int, line: int) -> Iterator[Block
             rows = list(_rows(lines, text, separator, line, strict=True))
             cells = list(chain.from_iterable(_fitted(row, width, end) for row, end in rows))
             line = rows[-1][1]
-            yield Block(len(cells) // width, np.arange(len(cells)), pl.Series(cells, dtype=str))
+            yield Block(
+                len(cells) // width, np.arange(len(cells)), pl.Series(cells, dtype=pl.String)
+            )
 
 
 def _fitted(row: list[str], width: int, line: int) -> Sequence[str]:

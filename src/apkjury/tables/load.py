@@ -58,7 +58,7 @@ def load_table(
 
 def input_paths(data: TableLike | Iterable[TableLike]) -> list[Path]:
     """The files that loading would read, so that no output overwrites one."""
-    paths = []
+    paths: list[Path] = []
     for item in [data] if isinstance(data, str | os.PathLike | Table) else data:
         if dataset := _dataset(item):
             paths += map(local_path, dataset.files)

@@ -100,6 +100,9 @@ class TableBuilder:
             return False, False, False
         stamp = read_stamp(as_text(verbatim.pop(self._stamp)).unique())
         names, intended = sheet.names, self._intended
+        own = [i for i in verbatim if names[i] in (LABEL_COLUMN, f"apkjury_{LABEL_COLUMN}")]
+        if self._label is None and own:
+            self._label = max(own, key=lambda index: len(names[index]))
         if stamp.checksum != checksum(names[index] for index in intended):
             # Someone edited the columns. If they only moved, the features are those with a meaning.
             self._features = identify(names)
@@ -107,9 +110,6 @@ class TableBuilder:
         intact = stamp.checksum == checksum(names[index] for index in intended)
         if intact:
             self._roles = dict.fromkeys({*range(len(names))} - {*intended, self._stamp}, "text")
-            own = [i for i in verbatim if names[i] in (LABEL_COLUMN, f"apkjury_{LABEL_COLUMN}")]
-            if self._label is None and own:
-                self._label = max(own, key=lambda index: len(names[index]))
         elif stamp.complete:
             self._notes.append(
                 "Its columns changed since it was extracted, so a feature that it lacks now "
@@ -118,7 +118,8 @@ class TableBuilder:
         return intact, intact and stamp.complete, stamp.synthetic
 
     def _take_labels(self, verbatim: dict[int, pl.Series], rows: int) -> Ints:
-        choices, labels = self._choices, np.full(rows, UNLABELLED, np.int8)
+        choices = self._choices
+        labels: Ints = np.full(rows, UNLABELLED, np.int8)
         if self._label is not None:
             labels = parse_labels(verbatim[self._label], choices.positive)
         else:

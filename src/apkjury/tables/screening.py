@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from apkjury.arrays import MALWARE, UNLABELLED, Ints, Sparse
+from apkjury.arrays import MALWARE, UNLABELLED, Floats, Ints, Sparse
 
 Role: TypeAlias = Literal["identifiers", "dates", "verdicts", "text", "empty"]
 
@@ -70,9 +70,10 @@ def role_by_name(name: str) -> Role | None:
 
 def roles_by_content(numbers: Sparse, columns: Ints, labels: Ints) -> dict[int, Role]:
     """Those of the columns that number the rows, hold Unix times, or repeat the label."""
-    rows, malware = len(labels), np.count_nonzero(labels == MALWARE)
+    rows, malware = len(labels), int(np.count_nonzero(labels == MALWARE))
     if rows < ROWS_FOR_EVIDENCE or not len(columns):
         return {}
+    columns = columns[numbers[[0]].toarray()[0, columns] % 1 == 0]
     filled = np.zeros(numbers.shape[1], np.int64)
     np.add.at(filled, numbers.indices, 1)
     both_classes = min(malware, rows - malware) >= ROWS_FOR_EVIDENCE and UNLABELLED not in labels
@@ -93,7 +94,7 @@ def roles_by_content(numbers: Sparse, columns: Ints, labels: Ints) -> dict[int, 
     return roles
 
 
-def _numbers_rows(values: Ints, *, first: bool) -> bool:
+def _numbers_rows(values: Floats, *, first: bool) -> bool:
     if (values % 1).any():
         return False
     return bool((first and (np.diff(values) > 0).all()) or (np.diff(np.sort(values)) == 1).all())

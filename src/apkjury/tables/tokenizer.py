@@ -4,6 +4,8 @@ Cells of one digit all have the same length. So a cell's place follows from its 
 lengths of the few other cells before it, and the separators never have to be counted.
 """
 
+from collections import Counter
+
 import numpy as np
 import polars as pl
 
@@ -12,7 +14,9 @@ from apkjury.tables.cells import Block
 
 NEWLINE, QUOTE, ZERO, CUT = b'\n"0\x1f'
 # How programs write a cell of one digit.
-_FORMS = (b"0", b"0.0", b'"0"', b" 0", b"0,0", b"0.00", b"0.000000")
+_FORMS: tuple[bytes, ...] = (b"0", b"0.0", b'"0"', b" 0", b"0,0", b"0.00", b"0.000000")
+# And those that spell 0 as a word, where 1 is an ordinary cell of text.
+_FORMS += (b"FALSE", b"False", b"false", b"no", b"No", b"NO")
 
 
 def tokenize(text: str, separator: str, width: int) -> Block | None:
@@ -35,18 +39,17 @@ def tokenize(text: str, separator: str, width: int) -> Block | None:
     for shift in range(1, stride):
         other[shift:] &= ~short[:-shift]
     text_ends = np.flatnonzero(ends & other)
-    packed = data[other] if len(text_ends) else data[:0]
-    packed_ends = np.flatnonzero(ends[other]) if len(text_ends) else text_ends
+    packed, packed_ends = data[:0], text_ends
+    if len(text_ends):
+        packed, packed_ends = data[other], np.flatnonzero(ends[other])
     # How much longer than so many short cells the first 0, 1, 2... other cells are.
     surplus = np.concatenate([[0], packed_ends + 1 - stride * np.arange(1, len(text_ends) + 1)])
 
-    def places(offsets: Ints) -> Ints:
-        return (offsets - surplus[np.searchsorted(text_ends, offsets, "right")]) // stride
-
-    last_cells = places(np.flatnonzero(line_ends))
+    row_ends = np.flatnonzero(line_ends)
+    last_cells = (row_ends - surplus[np.searchsorted(text_ends, row_ends, "right")]) // stride
     if CUT in raw or (last_cells != np.arange(1, len(last_cells) + 1) * width - 1).any():
         return None
-    digit = data[form.index(ZERO) :]
+    digit = data[form.index(ZERO) :] if ZERO in form else data[:0]
     nonzero = np.flatnonzero(short[: len(digit)] & (digit != ZERO))
     before = np.diff(np.searchsorted(nonzero, text_ends), prepend=0, append=len(nonzero))
     return Block(
@@ -55,7 +58,7 @@ def tokenize(text: str, separator: str, width: int) -> Block | None:
         texts=_split(packed, packed_ends, quoted=QUOTE in raw),
         digit_at=(nonzero - np.repeat(surplus, before)) // stride,
         digits=digit[nonzero] - np.uint8(ZERO),
-        digit_suffix=form.strip(b' "')[1:].decode(),
+        digit_form=form.strip(b' "').decode(),
     )
 
 
@@ -71,8 +74,8 @@ def _outside_quotes(data: Ints, ends: Bools) -> Bools | None:
 
 
 def _commonest_form(raw: bytes, separator: bytes) -> bytes:
-    cells = raw[:2000].replace(b"1", b"0").split(separator)
-    return max(_FORMS, key=cells.count)
+    counts = Counter(raw[:600].replace(b"1", b"0").split(separator))
+    return max(_FORMS, key=counts.__getitem__)
 
 
 def _short_cells(data: Ints, ends: Bools, form: bytes) -> Bools:
@@ -85,7 +88,7 @@ def _short_cells(data: Ints, ends: Bools, form: bytes) -> Bools:
         np.logical_and(ends[: count - 1], ends[len(form) + 1 :], out=found[1:])
         for offset, byte in enumerate(form):
             seen = data[offset : offset + count]
-            found &= seen - np.uint8(ZERO) < 10 if offset == form.index(ZERO) else seen == byte
+            found &= seen - np.uint8(ZERO) < 10 if offset == form.find(ZERO) else seen == byte
     return short
 
 
