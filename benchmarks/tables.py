@@ -63,9 +63,18 @@ def write_large_table(
 
 
 def generate(path: Path, rows: int, features: int) -> Path:
-    call = f"write_large_table(Path({str(path)!r}), {rows}, {features})"
-    here = str(Path(__file__).parent)
-    python(f"import sys; sys.path.insert(0, {here!r}); from tables import *; {call}")
+    if not path.exists():
+        call = f"write_large_table(Path({str(path)!r}), {rows}, {features})"
+        here = str(Path(__file__).parent)
+        python(f"import sys; sys.path.insert(0, {here!r}); from tables import *; {call}")
+    return path
+
+
+def gzipped(plain: Path) -> Path:
+    path = plain.with_suffix(".csv.gz")
+    if not path.exists():
+        with plain.open("rb") as source, gzip.open(path, "wb", 1) as target:
+            shutil.copyfileobj(source, target)
     return path
 
 
@@ -74,13 +83,11 @@ def python(code: str):
 
 
 def large_tables(folder: Path, rows: int) -> Iterator[tuple[object, ...]]:
-    plain = generate(folder / "tall.csv", rows, 2000)
-    with plain.open("rb") as source, gzip.open(folder / "tall.csv.gz", "wb", 1) as target:
-        shutil.copyfileobj(source, target)
+    plain = generate(folder / f"tall-{rows}.csv", rows, 2000)
     files = [
         (plain, rows, 2000),
-        (folder / "tall.csv.gz", rows, 2000),
-        (generate(folder / "tall.parquet", rows, 2000), rows, 2000),
+        (gzipped(plain), rows, 2000),
+        (generate(plain.with_suffix(".parquet"), rows, 2000), rows, 2000),
         (generate(folder / "wide.csv", 1000, 50_000), 1000, 50_000),
         (generate(folder / "wide.parquet", 1000, 50_000), 1000, 50_000),
     ]
@@ -130,8 +137,11 @@ def unpacked(path: Path, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000, help="generated rows; 0 for none")
-    rows = parser.parse_args().rows
-    with tempfile.TemporaryDirectory() as folder:
+    parser.add_argument("--folder", help="keep the generated files here, and reuse them")
+    options = parser.parse_args()
+    rows = options.rows
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.folder or scratch
         # First, while this process is small: a child's peak memory is at least its parent's.
         if rows:
             columns = ("Table", "apkjury, s", "apkjury, MB", "pandas, s", "pandas, MB")
@@ -139,7 +149,7 @@ def main() -> None:
                 "Generated tables, whole process", columns, large_tables(Path(folder), rows)
             )
         columns = ("Table", "apkjury", "pandas", "Polars", "apkjury process", "pandas process")
-        print_table("Public tables, seconds", columns, public_tables(Path(folder)))
+        print_table("Public tables, seconds", columns, public_tables(Path(scratch)))
 
 
 if __name__ == "__main__":

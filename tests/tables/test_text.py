@@ -11,7 +11,7 @@ from hypothesis import settings as with_settings
 from hypothesis import strategies as st
 
 from apkjury.errors import UserError
-from apkjury.tables import streams
+from apkjury.tables import sheet, streams
 from apkjury.tables.frames import read_frame
 from apkjury.tables.load import load_table
 from apkjury.tables.tokenizer import tokenize
@@ -160,6 +160,16 @@ def test_a_table_of_words_for_0_and_1(load, columns):
     assert table.labels.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(("separator", "cell"), [(",", "1"), ("\t", "0,5"), (";", "0,5")])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_wide_header_of_methods_does_not_mislead_the_sniffer(load, separator, cell, rows):
+    text = io.StringIO()
+    names = [f"Landroid/app/C{index};->run" for index in range(100)]
+    lines = [[*names, "class"], *[[cell] * 100 + ["S"]] * rows]
+    csv.writer(text, delimiter=separator).writerows(lines)
+    assert load(text.getvalue()).values.shape == (rows, 100)
+
+
 def test_an_app_called_total_stays(load):
     assert len(load("name,a,b,class\nx,1,1,0\ny,1,1,1\nTotal,1,0,1\n")) == 3
 
@@ -176,6 +186,13 @@ def test_limits(load, monkeypatch, small_blocks, limit, content):
     monkeypatch.setattr(streams, limit, 50)
     with pytest.raises(UserError, match="than the limit"):
         load(content)
+
+
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_NONZEROS"])
+def test_limits_on_shape(load, monkeypatch, limit):
+    monkeypatch.setattr(sheet, limit, 2)
+    with pytest.raises(UserError, match="limit of 2 "):
+        load(CLEAN)
 
 
 def test_what_is_no_file(tmp_path):

@@ -93,6 +93,7 @@ def test_removing_columns_ends_completeness(tmp_path, extracted):
     save(row[:-3] + row[-2:] for row in rows)
     table = load_table(path)
     assert line_up(table, extracted.features).known.tolist() == [[False, True, True]]
+    assert table.extras.columns == list(EXTRAS)
     assert any("columns changed" in note for note in table.notes)
 
 

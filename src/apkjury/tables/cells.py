@@ -13,7 +13,7 @@ import polars as pl
 from apkjury.arrays import Bools, Ints
 from apkjury.spreadsheet import FORMULA
 from apkjury.tables.numbers import Mark, plain_numbers
-from apkjury.tables.sheet import Sheet, SparseLines, Wanted, check_width, empty_rows_note
+from apkjury.tables.sheet import Sheet, SparseLines, Wanted, check_shape, empty_rows_note
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def sheet_of_blocks(
     names: Sequence[str], read: Callable[[], Iterable[Block]], wanted: Wanted, mark: Mark | None
 ) -> Sheet:
     """Gather a file's blocks. It is read again only if a column turns to text after the first."""
-    check_width(len(names))
+    check_shape(0, len(names))
     verbatim = np.zeros(len(names), bool)
     verbatim[list(wanted(names))] = True
     while True:
@@ -88,6 +88,7 @@ class _Gatherer:
         self.lines.extend(values, places - np.repeat(starts, lengths), lengths)
         self.texts.append(block.cells((starts[:, None] + np.flatnonzero(self.verbatim)).ravel()))
         self.rows += len(filled_rows)
+        check_shape(self.rows, self.width)
 
     def _texts_to_read(self, block: Block) -> tuple[Ints, pl.Series]:
         """Verbatim cells are read as numbers only to tell whether a whole row is empty."""

@@ -22,15 +22,15 @@ from apkjury.tables.tokenizer import tokenize
 from apkjury.tables.wording import counted
 
 SEPARATORS = [",", ";", "\t", "|"]
-SNIFFED = 4096
+SNIFFED_LINES, SNIFFED_LINE = 16, 400
 
 
 def read_delimited(content: Content, wanted: Wanted) -> Sheet:
     """Read text whose separator, and the row of whose header, are still to be found."""
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
     with content.text() as text:
-        head = text.block()
-        separator = _separator(head)
+        head = text.block() + text.line() + text.line()
+        separator = "," if content.plain_csv else _separator(head)
         first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
@@ -42,7 +42,7 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
 
     # Where decimals follow a comma, as they mostly do between semicolons, 1.234 can be 1234.
     comma_numbers = r'"-?[\d.]+,\d+"' if separator == "," else r"\d,\d"
-    doubt = separator == ";" or re.search(comma_numbers, head[-16 * SNIFFED :])
+    doubt = separator == ";" or re.search(comma_numbers, head[-(1 << 16) :])
     mark: Mark | None = None if doubt else "."
     sheet = sheet_of_blocks([unguard(name.strip()) for name in names], blocks, wanted, mark)
     titles = sum(any(map(str.strip, row)) for row, _ in first[:header])
@@ -52,14 +52,11 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
 
 
 def _separator(head: str) -> str:
-    lines = head.count("\n")
-    possible = [separator for separator in SEPARATORS if 2 * head.count(separator) > lines]
-    if len(possible) == 1:
-        return possible[0]
-    import clevercsv  # takes longer to import than most tables take to read
+    import clevercsv  # slow to import, and the registry's files need no sniffing
 
-    sample = head[:SNIFFED].rpartition("\n")[0] if "\n" in head[SNIFFED // 2 : SNIFFED] else head
-    sample = sample[:SNIFFED].replace("\0", "").strip()
+    # A wide header alone would mislead: every method's name holds a semicolon.
+    lines = [line[:SNIFFED_LINE] for line in head.split("\n", 200)[:200] if line.strip()]
+    sample = "\n".join(lines[:SNIFFED_LINES]).replace("\0", "")
     dialect = clevercsv.Detector().detect(sample or ",", delimiters=SEPARATORS)
     return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
 

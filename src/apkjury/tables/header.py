@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from apkjury.errors import UserError, require
 from apkjury.tables.numbers import FALSE, TRUE
 
-ROWS_SEARCHED, COLUMNS_SEARCHED = 60, 200
+ROWS_SEARCHED, COLUMNS_SEARCHED = 40, 100
 _VALUE = re.compile(rf"[+-]?[\d.,]+(e[+-]?\d+)?|{'|'.join(TRUE[:2] + FALSE[:2])}", re.IGNORECASE)
 _IN_TITLE = re.compile(r"^#.|^\d|:$")
 

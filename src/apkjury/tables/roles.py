@@ -111,6 +111,8 @@ class TableBuilder:
         if intact:
             self._roles = dict.fromkeys({*range(len(names))} - {*intended, self._stamp}, "text")
         elif stamp.complete:
+            extras = self._vague & {*range(self._stamp)} - self._roles.keys()
+            self._roles |= dict.fromkeys(extras, "text")
             self._notes.append(
                 "Its columns changed since it was extracted, so a feature that it lacks now "
                 "counts as unknown, not as 0."

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from apkjury.arrays import Floats, Ints, Sparse
 from apkjury.errors import require
-from apkjury.tables.limits import MAX_COLUMNS, MAX_NONZEROS
+from apkjury.tables.limits import MAX_COLUMNS, MAX_NONZEROS, MAX_ROWS
 from apkjury.tables.numbers import Mark, plain_numbers
 from apkjury.tables.wording import counted
 
@@ -67,7 +67,8 @@ def from_columns(columns: Iterable[Any], rows: int) -> Sparse:
     return lines.matrix(rows).T.tocsr()
 
 
-def check_width(columns: int) -> None:
+def check_shape(rows: int, columns: int) -> None:
+    require(rows <= MAX_ROWS, f"It has more than the limit of {MAX_ROWS:,} rows.")
     require(columns <= MAX_COLUMNS, f"It has more than the limit of {MAX_COLUMNS:,} columns.")
 
 
@@ -99,7 +100,7 @@ def sheet_of_columns(
     names: Sequence[str], rows: int, columns: Iterable[pl.Series], wanted: Wanted
 ) -> Sheet:
     """Gather typed columns, of which only one needs to be in memory at a time."""
-    check_width(len(names))
+    check_shape(rows, len(names))
     asked, verbatim = set(wanted(names)), {}
     missing = np.zeros(len(names), np.int64)
 

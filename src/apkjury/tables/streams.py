@@ -11,14 +11,12 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-import chardet
-
 from apkjury.errors import UserError, require
 from apkjury.progress import Progress, silent
 from apkjury.tables.limits import MAX_LINE, MAX_PACKED_BYTES, MAX_TEXT_BYTES
 from apkjury.tables.wording import listed
 
-BLOCK = 1 << 19
+BLOCK = 1 << 20
 TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")
 # What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -53,13 +51,16 @@ class Text:
 
 
 class Content:
-    """The table in a file. Its format is told from its bytes, whatever the file is called."""
+    """The table in a file. Its format is told from its bytes, whatever the file is called.
 
-    def __init__(self, path: Path, progress: Progress = silent) -> None:
+    `plain_csv` is for a file that is known to be UTF-8 with commas.
+    """
+
+    def __init__(self, path: Path, progress: Progress = silent, *, plain_csv: bool = False) -> None:
         require(not path.is_dir(), "It is a folder, not a table.")
         require(path.exists(), "There is no such file.")
         require(path.is_file(), "It is not a regular file. Save the table first.")
-        self.path, self._progress = path, progress
+        self.path, self._progress, self.plain_csv = path, progress, plain_csv
         self._member: zipfile.ZipInfo | None = None
         self._gzipped = False
         self.notes: tuple[str, ...] = ()
@@ -124,6 +125,10 @@ class Content:
 
     @cached_property
     def encoding(self) -> str:
+        if self.plain_csv:
+            return "utf-8"
+        import chardet  # slow to start
+
         found = chardet.detect(self.head, max_bytes=BLOCK, include_encodings=ENCODINGS)["encoding"]
         if found is None:
             raise UserError("It is no table in a known format: CSV, TSV, Parquet, xlsx or ARFF.")
