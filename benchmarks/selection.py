@@ -2,8 +2,9 @@
 
     python benchmarks/selection.py [rankers weka rough dbn growth] [--rough-python PYTHON]
 
-Weka is Debian's `weka`, with a JDK. scikit-rough needs NumPy 1, so it runs in the Python that
-`--rough-python` names. Every figure is CPU seconds on one core, without loading the table.
+Weka is Debian's `weka`, with a JDK. scikit-rough needs NumPy 1 and scikit-learn 1.6, so it
+runs in the Python that `--rough-python` names. Every figure is CPU time on one core, without
+loading the table.
 """
 
 import argparse
@@ -151,7 +152,7 @@ def dbn(tables, _):
 
 
 def paper_sized(blocks):
-    """Blocks of 11,000 distinct rows: 1,842 0/1 features in 40 kinds of app, a rating, downloads."""
+    """Blocks of 11,000 distinct rows: 1,842 0/1 features by 40 kinds of app, and two numbers."""
     rng = np.random.default_rng(0)
     rates = rng.beta(0.5, 12, 1842) * rng.lognormal(0, 0.8, (40, 1842))
     kinds = rng.integers(0, 40, (blocks, 11_000))

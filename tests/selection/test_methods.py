@@ -237,6 +237,13 @@ def test_pair_counts_are_the_gram_matrix():
     assert (count_features(values, labels, pairs=True).pairs == values.T @ values).all()
 
 
+def test_pair_counts_of_a_wide_sparse_table():
+    values = np.random.default_rng(0).random((10_000, 600)) < np.geomspace(0.5, 0.001, 600) ** 1.5
+    values = sparse.csr_array(values, dtype=np.float32)
+    pairs = count_features(values, np.arange(10_000) % 2, pairs=True).pairs
+    assert (pairs == (values.T @ values).toarray()).all()
+
+
 def test_what_counts_cannot_do_is_said():
     values, labels = random_table(0)
     with pytest.raises(UserError, match="needs the rows"):

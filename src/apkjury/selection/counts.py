@@ -15,6 +15,9 @@ from scipy.sparse import csr_array
 from apkjury.arrays import Bools, Floats, Ints, Sparse
 from apkjury.errors import require
 
+# What reading one sparse entry, and slicing rows at all, cost in counted words.
+ENTRY_COST, SLICE_COST = 2, 50_000
+
 
 class PairCounts(Protocol):
     """A square matrix of co-occurrence counts, or something that makes its rows on demand."""
@@ -127,7 +130,14 @@ class BitColumns:
         return np.asarray(csr_array(entries, (len(merged) - 1, width)).toarray())
 
     def __getitem__(self, indicator: int) -> Ints:
-        shared = self._words[np.flatnonzero(self._words[:, indicator])]
+        column, (rows, width) = self._words[:, indicator].astype("<u8"), self._indicators.shape
+        used = np.flatnonzero(column)
+        entries = int(np.bitwise_count(column).sum()) * self._indicators.nnz / max(rows, 1)
+        if entries * ENTRY_COST + SLICE_COST < len(used) * width:
+            # In a sparse table, adding up the few rows that have the indicator is less work.
+            having = np.unpackbits(column.view(np.uint8), bitorder="little").view(bool)
+            return np.bincount(self._indicators[np.flatnonzero(having)].indices, minlength=width)
+        shared = self._words[used]
         shared &= shared[:, [indicator]]
         return np.asarray(np.bitwise_count(shared).sum(axis=0, dtype=np.uint32))
 

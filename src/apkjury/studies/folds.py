@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Ints
-from apkjury.errors import UserError
+from apkjury.errors import require
+from apkjury.tables.groups import rows_by_value, set_aside
 from apkjury.tables.identity import row_hashes
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
@@ -64,30 +64,10 @@ def split_by(table: Table, column: str | None) -> dict[str, Table]:
     table = table.take(np.flatnonzero(table.labels != UNLABELLED))
     if column is None:
         return {"All apps": table}
-    values, table = _take_column(table, column)
-    names = values.cast(pl.String).str.strip_chars().replace("", None).fill_null("(empty)")
-    groups = (
-        pl.DataFrame({"name": names, "key": names.str.to_lowercase()})
-        .with_row_index()
-        .group_by("key")
-        .agg(pl.col("name").first(), "index")
-        .sort("key")
+    table = set_aside(table, column)
+    groups = rows_by_value(table, column)
+    require(
+        len(groups) <= MAX_GROUPS,
+        f"{column!r} has {len(groups):,} values, and --by takes at most {MAX_GROUPS}.",
     )
-    if len(groups) > MAX_GROUPS:
-        raise UserError(f"{column!r} has {len(groups):,} values; --by takes at most {MAX_GROUPS}.")
-    return {name: table.take(np.array(rows)) for _, name, rows in groups.iter_rows()}
-
-
-def _take_column(table: Table, column: str) -> tuple[pl.Series, Table]:
-    wanted = column.strip().casefold()
-    for name in table.extras.columns:
-        if name.strip().casefold() == wanted:
-            return table.extras[name], table
-    for index, feature in enumerate(table.features):
-        if feature.spelling.casefold() == wanted and len(table.features) > 1:
-            values = [
-                f"{feature.spelling} {v:.9g}" for v in table.values[:, [index]].toarray().flat
-            ]
-            return pl.Series(values), table.keep(np.delete(np.arange(len(table.features)), index))
-    others = ", ".join(table.extras.columns) or "none"
-    raise UserError(f"The table has no column {column!r}. Its columns beside features: {others}.")
+    return {name: table.take(rows) for name, rows in groups.items()}
