@@ -1,5 +1,6 @@
 """A detector applied to the facts of an app."""
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -42,21 +43,23 @@ class Judge:
         row[[index for column in columns_of(app) for index in self._matches(column)]] = 1
         return row
 
-    def verdict(self, app: App) -> Verdict:
-        rows = self.row(app)[None]
-        score = float(self._detector.score(rows)[0])
-        return Verdict(
-            path=app.path,
-            sha256=app.sha256,
-            verdict="suspicious" if score > self._detector.threshold else "unflagged",
-            score=score,
-            reasons=self._detector.explain(rows)[0],
-            notes=app.notes,
-            package=app.package,
-            version_name=app.version_name,
-            target_sdk=app.target_sdk,
-            signers=tuple(app.signers),
-        )
+    def verdicts(self, apps: Sequence[App]) -> Iterator[Verdict]:
+        """One for each app. A wide network scores several about as quickly as one."""
+        rows = np.array([self.row(app) for app in apps]).reshape(-1, len(self._detector.features))
+        scores, reasons = self._detector.score(rows).tolist(), self._detector.explain(rows)
+        for app, score, why in zip(apps, scores, reasons, strict=True):
+            yield Verdict(
+                path=app.path,
+                sha256=app.sha256,
+                verdict="suspicious" if score > self._detector.threshold else "unflagged",
+                score=score,
+                reasons=why,
+                notes=app.notes,
+                package=app.package,
+                version_name=app.version_name,
+                target_sdk=app.target_sdk,
+                signers=tuple(app.signers),
+            )
 
     def _match(self, column: str) -> list[int]:
         key = key_of(column)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from apkjury.apk.notes import shown_path, some
@@ -15,6 +16,8 @@ from apkjury.triage.finding import Candidate, Paths, as_paths, find_files, passe
 from apkjury.triage.judge import Judge
 from apkjury.triage.messages import Reply
 from apkjury.triage.workers import Readers
+
+_APPS_AT_ONCE = 16
 
 
 def scan(
@@ -41,8 +44,7 @@ def scan(
         judge = Judge(model)
         progress("Scanning", 0, len(files))
         replies = readers.read([file.path for file in files], judge.lookup)
-        judged = ((index, _verdict(judge, files[index], reply)) for index, reply in replies)
-        for done, verdict in enumerate(_in_order(judged)):
+        for done, verdict in enumerate(_in_order(_judged(judge, files, replies))):
             progress("Scanning", done + 1, len(files))
             if verdict is None:
                 others.append(shown_path(files[done].path))
@@ -61,9 +63,17 @@ def scan(
     )
 
 
-def _verdict(judge: Judge, file: Candidate, reply: Reply) -> Verdict | None:
-    if reply.app:
-        return judge.verdict(reply.app)
+def _judged(
+    judge: Judge, files: list[Candidate], replies: Iterator[tuple[int, Reply]]
+) -> Iterator[tuple[int, Verdict | None]]:
+    """Each file's index and verdict, which is None for a file that is passed over."""
+    while batch := list(islice(replies, _APPS_AT_ONCE)):
+        verdicts = judge.verdicts([reply.app for _, reply in batch if reply.app])
+        for index, reply in batch:
+            yield index, next(verdicts) if reply.app else _failure(files[index], reply)
+
+
+def _failure(file: Candidate, reply: Reply) -> Verdict | None:
     if file.is_passed_over(reply):
         return None
     path = shown_path(file.path)

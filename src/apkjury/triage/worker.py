@@ -11,6 +11,7 @@ import msgspec
 
 from apkjury.apk import limits
 from apkjury.apk.reader import read_app
+from apkjury.triage.finding import APP_SUFFIXES
 from apkjury.triage.messages import Reply, Request, receive, send
 
 
@@ -26,7 +27,8 @@ def answer(request: Request) -> Reply:
     except OSError as error:
         return Reply(error=f"{error.strerror or error}.")
     except limits.NotAnApp as error:
-        return Reply(error=str(error), is_other_file=True)
+        sha256 = _sha256(path) if path.suffix.lower() in APP_SUFFIXES else None
+        return Reply(error=str(error), is_other_file=True, sha256=sha256)
     except limits.Unreadable as error:
         return Reply(error=str(error), sha256=_sha256(path))
     except MemoryError:

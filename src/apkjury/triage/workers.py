@@ -81,14 +81,14 @@ class _Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        # In a session of its own, it does not take Ctrl-C for a fault of the app in hand.
+        # In a group of its own, it does not take Ctrl-C for a fault of the app in hand.
         return subprocess.Popen(
             COMMAND,
             stdin=pipe,
             stdout=pipe,
             stderr=quiet,
             env=self._environment,
-            start_new_session=True,
+            process_group=0,
         )
 
     def read(self, request: Request) -> Reply:
