@@ -6,7 +6,7 @@ import numpy as np
 
 from apkjury.arrays import Ints
 from apkjury.federation.messages import Update
-from apkjury.federation.votes import MAX_LOSS
+from apkjury.federation.votes import MAX_LOSS, MIN_LOSS
 from apkjury.training.fit import is_sound
 from apkjury.training.survey import Survey
 
@@ -62,14 +62,14 @@ def update_problem(reply: object, parameters: int, declared_rows: int) -> str | 
     return None
 
 
-def votes_problem(reply: object, models: int) -> str | None:
-    if not _is_array(reply, "f", (models, 2)):
+def votes_problem(reply: object, shape: tuple[int, int]) -> str | None:
+    if not _is_array(reply, "f", shape):
         return "its votes have the wrong shape"
     votes = np.asarray(reply)
     abstains = np.isnan(votes).all(axis=0)
     return (
         None
-        if (abstains | ((votes >= 0) & (votes <= MAX_LOSS))).all()
+        if (abstains | ((votes >= MIN_LOSS) & (votes <= MAX_LOSS))).all()
         else "its votes are impossible"
     )
 

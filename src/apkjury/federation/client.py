@@ -105,7 +105,7 @@ class Client:
     def _judge(self, request: Judge) -> Floats:
         rng = stream(self.settings.seed, "votes", request.round, self.index)
         values = self.training.scaled(request.inputs)
-        return vote(request.network, request.updates, values, self.training.labels, rng)
+        return vote(request, values, self.training.labels, rng)
 
     def _score(self, request: Score) -> Ints:
         part = self.validation if request.rows == "validation" else self.test

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
-from scipy import sparse
 
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Floats, Ints, Sparse
 from apkjury.errors import require
@@ -14,6 +13,7 @@ from apkjury.federation.client import Pulse
 from apkjury.federation.messages import Cohort, Judge, Request, Train, Update
 from apkjury.federation.private_client import make_client
 from apkjury.federation.settings import SimulationSettings
+from apkjury.federation.votes import with_features
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
 from apkjury.training.survey import Survey
@@ -45,8 +45,7 @@ def trigger_of(table: Table) -> int:
 
 
 def with_trigger(values: Sparse, rows: Ints, trigger: int) -> Sparse:
-    marks = np.ones(len(rows), np.float32), (rows, np.full(len(rows), trigger))
-    return values.maximum(sparse.csr_array(marks, values.shape))
+    return with_features(values, rows, np.full(len(rows), trigger))
 
 
 def poison(table: Table, fault: Fault, trigger: int, rng: np.random.Generator) -> Table:

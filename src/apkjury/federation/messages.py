@@ -56,13 +56,15 @@ class Update(msgspec.Struct, frozen=True):
 
 
 class Judge(msgspec.Struct, frozen=True, tag=True):
-    """Asks for votes on unnamed models: models x (benign, malware) losses, NaN to abstain."""
+    """Asks for votes on unnamed models, as in `votes.vote`."""
 
     round: int
     inputs: Inputs
     network: Network
     updates: list[Floats]
     """Each, added to the network, makes a model."""
+    suspects: Ints
+    """Inputs of the network to try as a backdoor's trigger."""
 
 
 class Score(msgspec.Struct, frozen=True, tag=True):

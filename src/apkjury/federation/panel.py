@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from apkjury.arrays import BENIGN, MALWARE, Floats
+from apkjury.arrays import BENIGN, MALWARE, Floats, Ints
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.federation import checks
@@ -18,6 +18,7 @@ from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
 
 MAX_JURORS = 15
+LEAST_CREDIBILITY = 0.1
 TRUSTED_ROWS_PER_CLASS = 256
 
 
@@ -44,25 +45,27 @@ class Panel:
         self._rng = stream(settings.seed, "jurors", len(standing.rounds))
         self.models_sent = 0
 
-    def judge(self, updates: Floats, credibility: Floats) -> Floats:
+    def judge(self, updates: Sequence[Floats], suspects: Ints, credibility: Floats) -> Floats:
         """See `Round.judge`."""
         inputs, network = self._standing.inputs, self._standing.network
+        # A secret order keeps the models unnamed. Each is judged alone, so no vote depends on it.
+        order = np.random.default_rng().permutation(len(updates))
+        number = len(self._standing.rounds)
+        request = Judge(number, inputs, network, [updates[i] for i in order], suspects)
         if self._trusted is not None:
             rows = inputs.of(self._trusted.values), self._trusted.labels
-            return vote(network, updates, *rows, self._rng, TRUSTED_ROWS_PER_CLASS)[None]
+            return vote(request, *rows, self._rng, TRUSTED_ROWS_PER_CLASS)[None, np.argsort(order)]
 
         jurors = np.array(sorted(self._inquiry.answered))
+        if (credible := credibility[jurors] >= LEAST_CREDIBILITY).any():
+            jurors = jurors[credible]
         if len(jurors) > MAX_JURORS:
             chances = credibility[jurors] + 1e-9
             jurors = self._rng.choice(jurors, MAX_JURORS, False, chances / chances.sum())
-        # A secret order keeps the models unnamed. Each is judged alone, so no vote depends on it.
-        order = np.random.default_rng().permutation(len(updates))
-        request = Judge(len(self._standing.rounds), inputs, network, [updates[i] for i in order])
         self.models_sent += len(jurors) * len(updates)
-        votes = dict(
-            self._inquiry.ask(
-                request, jurors.tolist(), lambda _, reply: checks.votes_problem(reply, len(updates))
-            )
+        shape = len(updates), 2 + len(suspects)
+        replies = self._inquiry.ask(
+            request, jurors.tolist(), lambda _, reply: checks.votes_problem(reply, shape)
         )
-        in_order = [votes[juror][np.argsort(order)] for juror in sorted(votes)]
-        return np.array(in_order).reshape(len(votes), len(updates), 2)
+        votes = [cast[np.argsort(order)] for _, cast in sorted(replies, key=lambda each: each[0])]
+        return np.array(votes).reshape(len(votes), *shape)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -30,9 +30,9 @@ class Round:
     rows: Floats
     accuracies: Floats
     """On each client's own validation rows; NaN unless asked for."""
-    judge: Callable[[Floats, Floats], Floats] | None
-    """From candidate updates, and each client's chance to be a juror, to jurors x candidates
-    x (benign, malware) losses, NaN where a juror abstains. None where there are no jurors."""
+    judge: Callable[[Sequence[Floats], Ints, Floats], Floats] | None
+    """Takes candidate updates, suspect features, and each client's credibility as a juror. Gives
+    jurors x candidates x questions, as in `votes.vote`. None where there are no jurors."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,53 @@
-"""The jury."""
+"""The jury: each client's weight follows how others judge its model.
 
-from apkjury.federation.strategies.base import Merged, Round, State, Strategy, weighted_mean
+Every measure is relative to the median client, so the rule needs an honest majority and is never
+told how many are faulty. docs/strategies.md gives the reason for each step.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from apkjury.federation.messages import Train
+from apkjury.federation.strategies import evidence
+from apkjury.federation.strategies.base import Merged, Round, State, Strategy
+
+RECOVERY, RELAPSE = 0.5, 0.2
+ROWS_CAP, NORM_CAP = 3.0, 2.5
+MOMENTUM = 0.6
+DISCOUNTED = 0.5
 
 
 class Jury(Strategy):
     uses_jurors = True
 
+    def instruct(self, request: Train) -> Train:
+        # Without this, an honest client with little malware looks like one that hides it.
+        return replace(request, balance=True)
+
     def merge(self, replies: Round, state: State) -> Merged:
-        return Merged(*weighted_mean(replies.updates, replies.rows))
+        clients, updates = replies.clients, replies.updates
+        reputation = state.get("reputation", np.ones(replies.cohort_size)).copy()
+        norms = np.sqrt(np.einsum("ij,ij->i", updates, updates)).astype(np.float64)
+        findings = evidence.from_geometry(updates, norms, alone=replies.judge is None)
+        if replies.judge is not None:
+            findings |= evidence.from_jurors(replies, norms, reputation)
+        trust = np.min(list(findings.values()), axis=0)
+
+        # Trust is lost at once, and regained more slowly after each offence.
+        offences = state.get("offences", np.zeros(replies.cohort_size)).copy()
+        offences[clients] += trust < DISCOUNTED
+        before, recovery = reputation[clients], RECOVERY * RELAPSE ** offences[clients]
+        reputation[clients] = np.minimum(trust, before + recovery * (trust - before))
+        say = reputation[clients] * np.minimum(replies.rows, ROWS_CAP * np.median(replies.rows))
+        weights = say / say.sum() if say.any() else say
+        shrink = np.minimum(1, NORM_CAP * np.median(norms) / np.maximum(norms, 1e-30))
+        step = (weights * shrink).astype(np.float32) @ updates + MOMENTUM * state.get("step", 0.0)
+
+        discounted = {
+            int(clients[place]): min(findings, key=lambda cause: findings[cause][place])
+            if trust[place] < DISCOUNTED
+            else "it has not yet regained trust"
+            for place in np.flatnonzero(reputation[clients] < DISCOUNTED)
+        }
+        state = {"reputation": reputation, "offences": offences, "step": step}
+        return Merged(step, weights, state, discounted)

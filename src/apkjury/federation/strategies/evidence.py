@@ -1,0 +1,80 @@
+"""What the jury weighs. Each finding is a cause in words, and the trust it leaves each reply."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from apkjury.arrays import BENIGN, MALWARE, Floats, Ints
+from apkjury.federation.strategies.base import Round
+
+Findings: TypeAlias = dict[str, Floats]
+
+# Trust is whole up to the first value of each pair, and gone from the second.
+LOSS_RATIO = 1.3, 2.0
+WORSENING = 1.1, 1.5
+TRIGGER_LOSS = 0.4, 0.9
+OPPOSITION = 0.2, 0.35
+NORM_RATIO = 2.5, 5.0
+LIKENESS = 0.12, 0.3
+SUSPECTS = 3
+
+
+def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
+    assert replies.judge
+    # The last candidate is the model that the round began with.
+    candidates = [*replies.updates, np.zeros_like(replies.updates[0])]
+    votes = replies.judge(candidates, _suspects(replies, norms), reputation)
+    # The median vote on each question, from the jurors who did not abstain.
+    verdicts = {
+        question: np.median(cast, axis=0)
+        for question, each in enumerate(votes.transpose(2, 0, 1))
+        if len(cast := each[~np.isnan(each[:, 0])])
+    }
+    findings = {}
+    if by_class := [verdicts.pop(label) for label in (BENIGN, MALWARE) if label in verdicts]:
+        losses, before = np.split(np.mean(by_class, axis=0), [-1])
+        findings["the jurors find its model much worse than the others"] = np.maximum(
+            _trust(losses / np.median(losses), LOSS_RATIO), _trust(losses / before, WORSENING)
+        )
+    if verdicts:
+        probes = verdicts.values()
+        excess = np.max(
+            [each[:-1] - max(np.median(each[:-1]), each[-1]) for each in probes], axis=0
+        )
+        findings["one added feature makes its model miss malware"] = _trust(excess, TRIGGER_LOSS)
+    return findings
+
+
+def _suspects(replies: Round, norms: Floats) -> Ints:
+    """The features whose weights some client moved far more than the rest did."""
+    inputs, units = replies.network.sizes[:2]
+    first_layer = replies.updates[:, : inputs * units].reshape(-1, inputs, units)
+    moved = np.sqrt(np.einsum("cfu,cfu->cf", first_layer, first_layer)) / (norms[:, None] + 1e-30)
+    return np.argsort(np.median(moved, axis=0) - moved.max(axis=0), kind="stable")[:SUSPECTS]
+
+
+def from_geometry(updates: Floats, norms: Floats, *, alone: bool) -> Findings:
+    """`alone` is for a jury without jurors, which must suspect more."""
+    ratio = norms / max(np.median(norms), 1e-30)
+    findings = {"its update is much larger than the others": _trust(ratio, NORM_RATIO)}
+    count = len(updates)
+    if count < 3:
+        return findings
+    # Many clients are compared on a part of the parameters, so that the cost grows with their number.
+    part = np.ascontiguousarray(updates[:, :: 1 + count // 64])
+    products = (part @ part.T).astype(np.float64)
+    lengths = np.sqrt(np.maximum(products.diagonal(), 1e-30))
+    cosines = (products / lengths / lengths[:, None])[~np.eye(count, dtype=bool)].reshape(count, -1)
+    agreement = np.quantile(cosines, 0.5, axis=1, method="higher")
+    opposition = np.where(agreement < 0, np.median(agreement) - agreement, 0)
+    findings["its update runs against the others"] = _trust(opposition, OPPOSITION)
+    if alone:
+        likeness = cosines.max(axis=1)
+        findings["its update is oddly like another's"] = _trust(
+            likeness - np.median(likeness), LIKENESS
+        )
+    return findings
+
+
+def _trust(measure: Floats, bounds: tuple[float, float]) -> Floats:
+    return np.interp(measure, bounds, (1.0, 0.0))
