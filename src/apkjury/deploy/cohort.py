@@ -1,0 +1,193 @@
+"""The cohort of a deployment: sites that come and go, a deadline and a quorum."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from queue import Empty
+from typing import Any
+
+import msgspec
+
+import apkjury
+from apkjury.deploy import wire
+from apkjury.deploy.gate import SMALL_BODY, Event, Gate
+from apkjury.deploy.membership import Register
+from apkjury.errors import require
+from apkjury.federation.messages import CountPairs, Judge, Request, Score
+from apkjury.progress import log
+from apkjury.results.deployment import SiteRecord
+
+TICK_SECONDS, PATIENCE_SECONDS = 0.2, 10.0
+LONGEST_REASON = 200
+SURVEY_BYTES_PER_FEATURE = 32
+
+
+class SiteCohort:
+    """A site that misses a deadline is not waited for again until it is back.
+
+    `quorum` sites must remain for a run to go on; None means more than half.
+    """
+
+    def __init__(
+        self,
+        gate: Gate,
+        register: Register,
+        names: Sequence[str],
+        terms: wire.Terms,
+        deadline: float,
+        quorum: int | None,
+    ) -> None:
+        self.names, self._gate, self._register = names, gate, register
+        self._terms, self._deadline, self._quorum = terms, deadline, quorum
+        self.records: dict[str, SiteRecord] = {}
+        self.declined: dict[str, str] = {}
+        self._sessions: dict[str, str] = {}
+        self._tickets: dict[str, str | None] = {}
+        self._joined: set[str] = set()
+        self._gone: set[str] = set()
+        self._revoked: set[str] = set()
+
+    def gather(self) -> None:
+        """Wait for all the sites; with a quorum given, only for a deadline once it is there."""
+        log.info(f"Waiting for {_listed(self.names)}.")
+        due = None
+        while missing := set(self.names) - self._joined - self._revoked:
+            if self._quorum and len(self._joined) >= self._quorum:
+                due = due or time.monotonic() + self._deadline
+                if time.monotonic() > due:
+                    log.info(f"Starting without {_listed(missing)}.")
+                    break
+            self._step(b"", ())
+        self._gone = set(self.names) - self._joined
+
+    def ask(self, request: Request, clients: Sequence[int]) -> Iterator[tuple[int, object]]:
+        sites = {self.names[client] for client in clients}
+        if isinstance(request, Judge | Score):  # a private site would only decline
+            sites -= {site for site, record in self.records.items() if record.privacy}
+        content = wire.encode(request)
+        pairs = len(request.columns) ** 2 if isinstance(request, CountPairs) else 0
+        most = len(content) + 8 * pairs + SURVEY_BYTES_PER_FEATURE * len(self._terms.features)
+        self._gate.reply_limit = max(self._gate.reply_limit, SMALL_BODY + most)
+        for site, reply in self._exchange(content, sites, needs_quorum=True):
+            answer = _read(reply, wire.ANSWERS[type(request)])
+            if not isinstance(answer, wire.Declined):
+                yield self.names.index(site), answer
+            elif self.declined.get(site) != answer.reason:
+                self.declined[site] = answer.reason
+                log.info(f"{site} declined a request: {answer.reason}.")
+
+    def deliver(self, detector: bytes) -> list[str]:
+        """Send every site the detector. Returns those that did not take it."""
+        replies = self._exchange(wire.encode(wire.Finish(detector)), self.names, needs_quorum=False)
+        served = {site for site, reply in replies if _read(reply, bool) is True}
+        return [site for site in self.names if site not in served | self._revoked]
+
+    def _exchange(
+        self, content: bytes, sites: Collection[str], *, needs_quorum: bool
+    ) -> Iterator[tuple[str, bytes]]:
+        require(
+            len(content) < wire.MAX_MESSAGE_BYTES - SMALL_BODY,
+            f"A message of {len(content) / 1e9:.1f} GB is more than a site accepts. "
+            "Use fewer features, smaller --hidden layers, or no site jurors.",
+        )
+        pending, start = set(sites), time.monotonic()
+        for site in pending & self._joined:
+            self._send(site, content)
+        said = ""
+        while pending:
+            waited, expected = time.monotonic() - start, pending - self._gone
+            status = f"Waiting for {_listed(expected)}." if waited > PATIENCE_SECONDS else ""
+            if waited > self._deadline or not expected:
+                missing = self._gone | pending
+                if not needs_quorum or len(self.names) - len(missing) >= self._needed():
+                    break
+                status = f"Too few sites for a quorum. Waiting for {_listed(missing)}."
+            if status not in ("", said):
+                log.info(said := status)
+            if reply := self._step(content, pending):
+                pending.remove(reply.site)
+                yield reply.site, reply.content
+        for site in sorted(pending - self._gone):
+            self._drop(site, f"{site} did not answer in {self._deadline:g} s; going on without it.")
+
+    def _needed(self) -> int:
+        left = len(self.names) - len(self._revoked)
+        needed = self._quorum or left // 2 + 1
+        require(left >= needed, f"Only {left} sites are not revoked, which is below the quorum.")
+        return needed
+
+    def _step(self, content: bytes, pending: Collection[str]) -> Event | None:
+        """Deal with what happens next. Returns it if it is a pending site's reply."""
+        self._notice_revoked()
+        try:
+            event = self._gate.events.get(timeout=TICK_SECONDS)
+        except Empty:
+            return None
+        site = event.site
+        if event.kind == "arrived":
+            self._joined.discard(site)
+            self._sessions[site] = event.token
+            terms = msgspec.structs.replace(self._terms, index=self.names.index(site))
+            self._send(site, wire.encode(terms))
+        elif event.kind == "left" and site in self._joined:
+            self._joined.discard(site)
+            self._gone.add(site)
+            log.info(f"{site} left.")
+        elif event.kind == "other version":
+            log.info(f"{site} was turned away: it does not run apkjury {apkjury.__version__}.")
+        elif event.kind == "replied" and event.token == self._tickets.get(site):
+            if site in self._joined:
+                return event if site in pending else None
+            if self._admit(site, event.content) and site in pending:
+                self._send(site, content)
+        return None
+
+    def _admit(self, site: str, reply: bytes) -> bool:
+        record = _read(reply, SiteRecord)
+        if not (isinstance(record, SiteRecord) and _is_possible(record)):
+            why = record.reason if isinstance(record, wire.Declined) else "its reply is unusable"
+            self._drop(site, f"{site} cannot take part: {why}.")
+            return False
+        self.records.setdefault(site, record)
+        self._joined.add(site)
+        self._gone.discard(site)
+        private = f", at epsilon {record.privacy.epsilon:g}" if record.privacy else ""
+        log.info(f"{site} joined{private} ({len(self._joined)} of {len(self.names)} connected).")
+        return True
+
+    def _notice_revoked(self) -> None:
+        revoked = set(self.names) - set(self._register.current().invited)
+        for site in sorted(revoked - self._revoked):
+            self._drop(site, f"{site} is revoked.")
+        self._revoked = revoked
+
+    def _send(self, site: str, content: bytes) -> None:
+        self._tickets[site] = self._gate.send(site, self._sessions[site], content)
+
+    def _drop(self, site: str, message: str) -> None:
+        self._gate.dismiss(site)
+        self._joined.discard(site)
+        self._tickets.pop(site, None)
+        self._gone.add(site)
+        log.info(message)
+
+
+def _read(reply: bytes, kind: Any) -> object:
+    """The answer, a `Declined` with one short line of text, or None for anything else."""
+    try:
+        found = wire.decode(reply, wire.Reply)
+        if isinstance(found, wire.Answer):
+            return wire.decode(found.value, kind)
+    except msgspec.DecodeError:
+        return None
+    text = found.reason[:LONGEST_REASON]
+    return wire.Declined("".join(each if each.isprintable() else " " for each in text))
+
+
+def _is_possible(record: SiteRecord) -> bool:
+    privacy = record.privacy
+    sound = privacy is None or (0 < privacy.epsilon < float("inf") and 0 < privacy.delta < 1)
+    return sound and 0 <= (record.coverage or 0) <= 1
+
+
+def _listed(sites: Collection[str]) -> str:
+    return ", ".join(sorted(sites))

@@ -1,0 +1,209 @@
+"""Every name that apkjury takes from Flower. Most are internal to it, hence the exact version.
+
+The SuperLink here has Flower's fleet API and no other. Content travels inside its message, so
+the routes for objects and app bundles, which do not check who asks, are never needed.
+"""
+
+import logging
+import os
+import secrets
+import ssl
+import time
+from base64 import b64decode
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+
+from apkjury.errors import require
+
+FLOWER_VERSION = "1.42.0"
+require(
+    version("flwr") == FLOWER_VERSION,
+    f"apkjury needs Flower {FLOWER_VERSION} exactly, and {version('flwr')} is installed. "
+    "In apkjury's folder, run: pip install '.[deploy]'",
+)
+os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")  # read on import
+
+# ruff: noqa: E402
+from flwr.app import ConfigRecord, Message, Metadata, RecordDict
+from flwr.app.message import make_message
+from flwr.common import constant
+from flwr.common.serde import message_to_proto
+from flwr.proto import fleet_pb2 as fleet
+from flwr.proto import message_pb2
+from flwr.proto.node_pb2 import Node
+from flwr.supercore import constant as core
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+logging.getLogger("flwr").disabled = True  # it would print what a peer wrote, unescaped
+
+ARRIVE, LEAVE = "/v1/fleet/activate-node", "/v1/fleet/deactivate-node"
+PULL, PUSH = "/v1/fleet/pull-messages", "/v1/fleet/push-messages"
+CLOCK_AHEAD, CLOCK_BEHIND = constant.SYSTEM_TIME_TOLERANCE, constant.TIMESTAMP_TOLERANCE
+"""By how many seconds a site's clock may differ from the coordinator's."""
+
+_TYPE, _RECORD, _FOREVER = "query.apkjury", "apkjury", 1e9
+
+Dispatch: TypeAlias = Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
+Envelope: TypeAlias = message_pb2.Message
+
+
+def claimed_key(headers: Mapping[str, str]) -> str:
+    """The public key that a request says it is signed with."""
+    with suppress(KeyError, ValueError):
+        return b64decode(headers[core.FLEET_HTTP_PUBLIC_KEY_HEADER], validate=True).decode()
+    return ""
+
+
+def content_of(message: Envelope) -> bytes | None:
+    """None for a message that apkjury did not write, such as a task for a Flower app."""
+    if message.metadata.message_type == _TYPE:
+        for record in message.content.items:
+            for item in record.config_record.items:
+                return bytes(item.value.bytes)
+    return None
+
+
+class SuperLink:
+    """Flower's state, fleet API and node authentication, between two layers of the caller's.
+
+    `outer` sees each request first, and `inner` sees those whose signature Flower has checked.
+    """
+
+    def __init__(self, outer: Dispatch, inner: Dispatch) -> None:
+        # A second's worth of imports, which sites have no use for.
+        from fastapi import FastAPI
+        from flwr.server.superlink.linkstate import InMemoryLinkState, LinkStateFactory
+        from flwr.supercore.error import http_error_translator
+        from flwr.supercore.object_store import ObjectStoreFactory
+        from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
+        from flwr.superlink.federation import NoOpFederationManager
+        from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+        from flwr.superlink.routers.fleet.router import router
+
+        memory = core.FLWR_IN_MEMORY_DB_NAME
+        factory = LinkStateFactory(memory, NoOpFederationManager(), ObjectStoreFactory(memory))
+        state = factory.state()
+        assert isinstance(state, InMemoryLinkState)
+        self._state = state
+        self._run = self._start_run()
+
+        self.app = app = FastAPI(openapi_url=None)
+        app.state.linkstate_factory, app.state.enable_supernode_auth = factory, True
+        app.include_router(router)
+        app.middleware("http")(inner)  # each layer wraps those before it
+        app.add_middleware(NodeAuthMiddleware)
+        app.add_middleware(ProtobufTranslationMiddleware)
+        app.middleware("http")(outer)
+        app.middleware("http")(http_error_translator)
+
+    def _start_run(self) -> int:
+        """A run without an app bundle. Its task is this process, and so needs no heartbeat."""
+        federation, owner = core.NOOP_FEDERATION_ID, constant.NOOP_FLWR_AID
+        state, kind = self._state, core.TaskType.SERVER_APP
+        run = state.create_run(None, None, None, {}, federation, None, owner, kind)
+        (task,) = state.task_store
+        state.claim_task(task)
+        state.activate_task(task)
+        state.task_token_store.clear()
+        return run
+
+    def expect(self, key: str) -> int:
+        """The node of this key, ready to be activated even if its last process never left."""
+        node = self._state.get_node_id_by_public_key(key.encode()) or self._state.create_node(
+            constant.NOOP_FLWR_AID, constant.NOOP_ACCOUNT_NAME, key.encode(), 0
+        )
+        self._state.deactivate_node(node)
+        return node
+
+    def post(self, node: int, content: bytes) -> str:
+        """Leave an instruction for a node. Returns its ticket."""
+        ticket = secrets.token_hex(32)
+        route = self._run, ticket, constant.SUPERLINK_NODE_ID, node
+        self._state.acknowledge_node_heartbeat(node, _FOREVER)  # the caller keeps the deadline
+        self._state.object_store.preregister(self._run, message_pb2.ObjectTree(object_id=ticket))
+        metadata = Metadata(*route, "", "", time.time(), _FOREVER, _TYPE)
+        self._state.store_message_ins(_message(metadata, content))
+        return ticket
+
+    def offer_again(self, ticket: str) -> None:
+        """Flower delivers once, but a node that asks again has not received it."""
+        self._state.message_ins_store[ticket].metadata.delivered_at = ""
+
+    def is_own_reply(self, request: Any, ticket: str) -> bool:
+        """Whether a push is one reply, to this ticket, in the name of the node that signed it.
+
+        The names that the sender chose for its message and objects are replaced, so that they
+        cannot collide with another node's.
+        """
+        push = request.state.protobuf_request
+        if len(push.messages_list) != 1:
+            return False
+        about = push.messages_list[0].metadata
+        about.message_id = ticket
+        del push.message_object_trees[:], push.clientapp_runtime_list[:]
+        push.message_object_trees.add(object_id=ticket)
+        claims = about.src_node_id, about.reply_to_message_id, about.run_id
+        return claims == (push.node.node_id, ticket, self._run)
+
+    def reply_to(self, ticket: str) -> bytes:
+        """Empty where Flower or apkjury can make nothing of the reply."""
+        replies = self._state.get_message_res({ticket}, self._run)
+        return (content_of(message_to_proto(replies[0])) or b"") if replies else b""
+
+    def forget(self, ticket: str) -> None:
+        self._state.delete_messages({ticket})
+        self._state.object_store.delete(ticket)
+        # Flower opens a session for each push, for objects that never come.
+        if session := self._state._object_push_session_by_root.get(ticket):
+            self._state._cleanup_push_session(session, cleanup_messages=False)
+
+
+class Fleet:
+    """Flower's fleet client, signing with a site's key. `send` makes each HTTP request."""
+
+    def __init__(
+        self,
+        address: str,
+        key: EllipticCurvePrivateKey,
+        trust: ssl.SSLContext,
+        send: Callable[[httpx.Request], httpx.Response],
+    ) -> None:
+        self._send, self._node, self._key = send, Node(), public_key_to_bytes(key.public_key())
+        interceptors = NodeAuthHttpInterceptor(key, key.public_key()), self
+        self._client = FleetHttpClient(
+            f"https://{address}", interceptors=interceptors, verify=trust, timeout=60
+        )
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        return self._send(context.request)
+
+    def arrive(self) -> None:
+        interval = constant.HEARTBEAT_MAX_INTERVAL
+        request = fleet.ActivateNodeRequest(public_key=self._key, heartbeat_interval=interval)
+        self._node = Node(node_id=self._client.ActivateNode(request).node_id)
+
+    def pull(self) -> Envelope | None:
+        response = self._client.PullMessages(fleet.PullMessagesRequest(node=self._node))
+        return next(iter(response.messages_list), None)
+
+    def push(self, instruction: Envelope, content: bytes) -> None:
+        asked = instruction.metadata
+        route = asked.run_id, asked.message_id, asked.dst_node_id, asked.src_node_id
+        metadata = Metadata(*route, asked.message_id, "", asked.created_at, asked.ttl, _TYPE)
+        reply = message_to_proto(_message(metadata, content))
+        self._client.PushMessages(fleet.PushMessagesRequest(node=self._node, messages_list=[reply]))
+
+    def leave(self) -> None:
+        self._client.DeactivateNode(fleet.DeactivateNodeRequest(node_id=self._node.node_id))
+
+
+def _message(metadata: Metadata, content: bytes) -> Message:
+    return make_message(metadata, RecordDict({_RECORD: ConfigRecord({_RECORD: content})}))

@@ -1,0 +1,164 @@
+"""Who may say what to the SuperLink. A site can take its own instruction and answer it, no more."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from queue import SimpleQueue
+from typing import Literal, NamedTuple, TypeAlias
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+import apkjury
+from apkjury.deploy import flower, signals
+from apkjury.deploy.membership import Register
+
+SMALL_BODY = 1 << 16
+
+Onward: TypeAlias = Callable[[Request], Awaitable[Response]]
+
+
+class Event(NamedTuple):
+    kind: Literal["arrived", "replied", "left", "other version"]
+    site: str
+    token: str = ""
+    """The session that arrived, or the ticket that was answered."""
+    content: bytes = b""
+
+
+@dataclass
+class _Seat:
+    node: int = 0
+    session: str | None = None
+    ticket: str | None = None
+    """Of the one instruction that awaits the site's answer."""
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Gate:
+    """The round loop calls `send` and `dismiss` and reads `events`; the server runs `app`."""
+
+    def __init__(self, register: Register, names: Sequence[str]) -> None:
+        self.events: SimpleQueue[Event] = SimpleQueue()
+        self.reply_limit = SMALL_BODY
+        self._register, self._seats = register, {name: _Seat() for name in names}
+        self._link, self._lock = flower.SuperLink(self._outer, self._inner), threading.RLock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.app = self._link.app
+
+    def send(self, site: str, session: str, content: bytes) -> str | None:
+        """The instruction's ticket, or None if that session is over."""
+        with self._lock:
+            seat = self._seats[site]
+            if seat.session != session:
+                return None
+            self._withdraw(seat)
+            seat.ticket = self._link.post(seat.node, content)
+            self._wake(seat)
+            return seat.ticket
+
+    def dismiss(self, site: str) -> None:
+        """End a site's session. If it is alive, it arrives again."""
+        self._begin(self._seats[site], None)
+
+    def _begin(self, seat: _Seat, session: str | None) -> None:
+        with self._lock:
+            self._withdraw(seat)
+            seat.session = session
+            self._wake(seat)
+
+    def _withdraw(self, seat: _Seat) -> None:
+        if seat.ticket:
+            self._link.forget(seat.ticket)
+        seat.ticket = None
+
+    def _wake(self, seat: _Seat) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(seat.changed.set)
+
+    async def _outer(self, request: Request, onward: Onward) -> Response:
+        """Refuse what can be refused before the body is read, which Flower would do first."""
+        path = request.scope["path"]
+        if path not in (flower.ARRIVE, flower.PULL, flower.PUSH, flower.LEAVE):
+            return _refusal(HTTPStatus.NOT_FOUND)
+        site = self._site_of(request)
+        if isinstance(site, HTTPStatus):
+            return _refusal(site)
+        if request.headers.get(signals.VERSION_HEADER) != apkjury.__version__:
+            self.events.put(Event("other version", site))
+            return _refusal(signals.OTHER_VERSION, {signals.VERSION_HEADER: apkjury.__version__})
+        size = int(request.headers.get("content-length", 0))
+        limit = self.reply_limit if path == flower.PUSH else SMALL_BODY
+        if size > limit or "transfer-encoding" in request.headers:
+            return _refusal(signals.TOO_LARGE)
+        request.state.site = site
+        return await onward(request)
+
+    def _site_of(self, request: Request) -> str | HTTPStatus:
+        key = flower.claimed_key(request.headers)
+        for name, member in self._register.current().sites.items():
+            if key == member.public_key:
+                return name if name in self._seats else signals.NOT_IN_THIS_RUN
+            if key in member.revoked_keys:
+                return signals.REVOKED
+        return signals.UNINVITED
+
+    async def _inner(self, request: Request, onward: Onward) -> Response:
+        self._loop, path = asyncio.get_running_loop(), request.scope["path"]
+        if path == flower.PULL:
+            await self._hold(request)
+        site = self._site_of(request)  # again: it may have been revoked while it waited
+        if isinstance(site, HTTPStatus):
+            return _refusal(site)
+        seat, session = self._seats[site], request.headers.get(signals.SESSION_HEADER, "")
+        if path == flower.ARRIVE:
+            return await self._arrive(site, session, request, onward)
+        if seat.session != session:
+            return _refusal(signals.ARRIVE_AGAIN if seat.session is None else signals.REPLACED)
+        if path == flower.PUSH:
+            return await self._take_reply(site, request, onward)
+        if path == flower.LEAVE:
+            self.dismiss(site)
+            self.events.put(Event("left", site))
+        with self._lock:
+            if seat.ticket:
+                self._link.offer_again(seat.ticket)
+        return await onward(request)
+
+    async def _hold(self, request: Request) -> None:
+        """Answer a pull the moment that there is an instruction, in place of Flower's polling."""
+        seat = self._seats[request.state.site]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(signals.POLL_SECONDS):
+                while seat.session == request.headers.get(signals.SESSION_HEADER):
+                    seat.changed.clear()
+                    if seat.ticket:
+                        return
+                    await seat.changed.wait()
+
+    async def _arrive(self, site: str, session: str, request: Request, onward: Onward) -> Response:
+        seat = self._seats[site]
+        self._begin(seat, session)
+        seat.node = self._link.expect(flower.claimed_key(request.headers))
+        response = await onward(request)
+        self.events.put(Event("arrived", site, session))
+        return response
+
+    async def _take_reply(self, site: str, request: Request, onward: Onward) -> Response:
+        seat = self._seats[site]
+        ticket = seat.ticket
+        if not (ticket and self._link.is_own_reply(request, ticket)):
+            return _refusal(signals.ARRIVE_AGAIN)
+        response = await onward(request)
+        with self._lock:
+            if seat.ticket == ticket:
+                self.events.put(Event("replied", site, ticket, self._link.reply_to(ticket)))
+                self._withdraw(seat)
+        return response
+
+
+def _refusal(status: HTTPStatus, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"detail": status.phrase}, status, headers)

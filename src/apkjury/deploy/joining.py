@@ -1,0 +1,194 @@
+"""Taking part in a federation as a site."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from apkjury.deploy import flower, wire
+from apkjury.deploy.ledger import Budget
+from apkjury.deploy.line import Line
+from apkjury.deploy.membership import Invitation
+from apkjury.deploy.site import Consent, Site
+from apkjury.deploy.vetting import Refusal, insist
+from apkjury.detector.detector import Detector
+from apkjury.detector.file import load_detector
+from apkjury.errors import UserError, require
+from apkjury.federation.budget import require_privacy_extra
+from apkjury.federation.messages import Request, Train
+from apkjury.federation.settings import FederationSettings
+from apkjury.files import PathLike, check_writable
+from apkjury.progress import Progress, log, silent
+from apkjury.results.deployment import JoinResult
+from apkjury.tables.load import TableLike, input_paths, load_table
+from apkjury.tables.table import Table
+
+PATIENCE_SECONDS = 3600.0
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The federation's detector, and the account of this site's part in it."""
+
+    detector: Detector
+    result: JoinResult
+
+
+def join(
+    invitation: PathLike,
+    *data: TableLike,
+    output: PathLike | None = None,
+    juror: bool = False,
+    share_pairs: bool = False,
+    epsilon: float | None = None,
+    delta: float = 1e-5,
+    ledger: PathLike | None = None,
+    wait: float = PATIENCE_SECONDS,
+    label: str | None = None,
+    positive: str | None = None,
+    drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    date_column: str | None = None,
+    progress: Progress = silent,
+) -> Joined:
+    """Dial the coordinator, train on these tables until its run ends, and receive the detector.
+
+    `ledger` is where a privacy budget is kept, by default beside the invitation. `wait` is how
+    many seconds to keep dialling a coordinator that is out of reach.
+    """
+    path = Path(invitation)
+    invited = Invitation.load(path)
+    _keep_private(path)
+    FederationSettings(epsilon=epsilon, delta=delta)  # refuses impossible values
+    require(wait >= 0, "--wait cannot be negative.")
+    require(invited.jurors or not juror, "This federation was not created for site jurors.")
+    ledger = Path(ledger or f"{path}.ledger")
+    if epsilon:
+        require_privacy_extra()
+        check_writable(ledger, [path, *input_paths(data)])
+    if output:
+        check_writable(output, [path, *input_paths(data)])
+        require(Path(output).resolve() != ledger.resolve(), f"{output} is the privacy ledger.")
+    table = load_table(
+        *data, label=label, positive=positive, drop=drop, keep=keep, progress=progress
+    )
+    for note in table.notes:
+        log.info(f"Note: {note}")
+    consent = Consent(juror, share_pairs, epsilon, delta, date_column)
+    with closing(Budget(ledger)) as budget, Line(invited, wait) as line:
+        return _Visit(invited.site, table, consent, budget, output, progress).run(line)
+
+
+@dataclass
+class _Visit:
+    name: str
+    table: Table
+    consent: Consent
+    budget: Budget
+    output: PathLike | None
+    progress: Progress
+    site: Site | None = None
+    updates: int = 0
+    declined: str = ""
+
+    def run(self, line: Line) -> Joined:
+        while True:
+            message = line.receive()
+            try:
+                instruction = _instruction_in(message)
+                if isinstance(instruction, wire.Finish):
+                    joined = self._finish(instruction)
+                    break
+                if isinstance(instruction, wire.Terms):
+                    reply = self._agree(instruction)
+                else:
+                    reply = self._reply(instruction)
+            except UserError as error:
+                # Other errors may name this site's files and columns.
+                reason = error.reason if isinstance(error, Refusal) else "it stopped on an error"
+                with suppress(UserError):
+                    line.answer(message, wire.encode(wire.Declined(reason)))
+                raise
+            line.answer(message, reply)
+        with suppress(UserError):
+            line.answer(message, wire.encode_answer(True))
+        return joined
+
+    def _agree(self, terms: wire.Terms) -> bytes:
+        if self.site is None or self.site.terms != terms:
+            self.site = Site(self.table, terms, self.consent, self.budget)
+            for note in self.site.notes:
+                log.info(f"Note: {note}")
+            settings = terms.settings
+            heading = (
+                f"Joining as {self.name}, for {settings.rounds} rounds of {settings.strategy}. "
+                "No row leaves this machine. The coordinator will get:"
+            )
+            log.info("\n- ".join([heading, *self.site.sends]))
+        return wire.encode_answer(self.site.record)
+
+    def _reply(self, request: Request) -> bytes:
+        site = self._agreed()
+        try:
+            reply = site.reply(request)
+        except Refusal as refusal:
+            if refusal.reason != self.declined:
+                log.info(str(refusal))
+            self.declined = refusal.reason
+            return wire.encode(wire.Declined(refusal.reason))
+        if isinstance(request, Train) and request.pretrain_layer is None:
+            self.updates += 1
+            self.progress("Rounds", request.round + 1, site.terms.settings.rounds)
+        return reply
+
+    def _finish(self, finish: wire.Finish) -> Joined:
+        site = self._agreed()
+        with tempfile.TemporaryDirectory() as folder:
+            received = Path(folder, "detector")
+            received.write_bytes(finish.detector)
+            try:
+                detector = load_detector(received)
+            except UserError as error:
+                raise Refusal("the detector that it was sent is damaged") from error
+        if self.output:
+            detector.save(self.output)
+        result = JoinResult(
+            sources=self.table.sources,
+            site=self.name,
+            record=site.record,
+            sends=site.sends,
+            updates=self.updates,
+            card=detector.card,
+        )
+        return Joined(detector, result)
+
+    def _agreed(self) -> Site:
+        insist(self.site, "it was asked before it had the terms")
+        assert self.site
+        return self.site
+
+
+def _instruction_in(message: flower.Envelope) -> wire.Instruction:
+    try:
+        instruction: wire.Instruction = wire.decode(
+            flower.content_of(message) or b"", wire.Instruction
+        )
+    except (msgspec.DecodeError, UserError):
+        raise Refusal(
+            "it runs only its own apkjury, and this is no request of apkjury's",
+            "The coordinator sent something that is no valid apkjury request, such as a task for "
+            "another Flower app. It was refused, and nothing was fetched or run.",
+        ) from None
+    return instruction
+
+
+def _keep_private(invitation: Path) -> None:
+    """A file that came by mail is readable by all, and this one holds a key."""
+    if invitation.stat().st_mode & 0o077:
+        try:
+            invitation.chmod(0o600)
+        except OSError:
+            log.info(f"Note: others can read {invitation}, and so can speak for this site.")

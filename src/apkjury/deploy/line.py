@@ -1,0 +1,160 @@
+"""A site's line to its coordinator. It dials again after a break, and names what is wrong."""
+
+import secrets
+import ssl
+import time
+from contextlib import closing, suppress
+from email.utils import parsedate_to_datetime
+from typing import Self
+
+import httpx
+
+import apkjury
+from apkjury.deploy import flower, keys, signals
+from apkjury.deploy.address import Address
+from apkjury.deploy.membership import Invitation
+from apkjury.deploy.wire import MAX_MESSAGE_BYTES
+from apkjury.errors import UserError, require
+from apkjury.progress import log
+
+FIRST_PAUSE, LONGEST_PAUSE, GOODBYE_SECONDS = 0.1, 5.0, 2.0
+WRONG_HOST_CODES = 62, 64  # OpenSSL's, for a name and for an IP address
+
+_FINAL: dict[int, str] = {
+    signals.UNINVITED: "The coordinator does not know this invitation. Ask for a new one.",
+    signals.REVOKED: "This invitation has been revoked.",
+    signals.REPLACED: "Another process has joined with this invitation, and taken over.",
+    signals.TOO_LARGE: "The coordinator refused a reply as too large.",
+}
+
+
+class _Break(Exception):
+    """A failure that may pass. Its text says why, unless arriving again is all that is needed."""
+
+
+class Line:
+    """Gives up once the coordinator has been out of reach for `patience` seconds."""
+
+    def __init__(self, invitation: Invitation, patience: float) -> None:
+        self._address, self._patience = str(Address.parse(invitation.address)), patience
+        trust, key = invitation.trust(), keys.read_site_key(invitation.private_key)
+        self._http = httpx.Client(verify=trust)
+        self._fleet = flower.Fleet(self._address, key, trust, self._send)
+        self._session, self._arrived, self._leaving = "", False, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving = True
+        with closing(self._http), suppress(_Break, UserError, ValueError):
+            if self._arrived:
+                self._fleet.leave()
+
+    def receive(self) -> flower.Envelope:
+        """Wait for the next instruction."""
+        since, pause, said = None, FIRST_PAUSE, ""
+        while True:
+            try:
+                if message := self._pull():
+                    return message
+                since, pause, said = None, FIRST_PAUSE, ""
+            except _Break as failure:
+                self._arrived, since = False, since or time.monotonic()
+                if cause := str(failure):
+                    require(time.monotonic() - since < self._patience, cause)
+                    if cause != said:
+                        log.info(f"{cause} Trying again for up to {self._patience:g} s.")
+                    said = cause
+                time.sleep(pause)
+                pause = min(LONGEST_PAUSE, 1.5 * pause)
+
+    def answer(self, instruction: flower.Envelope, content: bytes) -> None:
+        """An answer that is lost is asked for again, once the site has arrived again."""
+        try:
+            self._fleet.push(instruction, content)
+        except (_Break, ValueError):
+            self._arrived = False
+
+    def _pull(self) -> flower.Envelope | None:
+        try:
+            if not self._arrived:
+                self._session = secrets.token_hex(16)
+                self._fleet.arrive()
+                self._arrived = True
+            return self._fleet.pull()
+        except ValueError as error:
+            raise UserError(f"What answers at {self._address} is no coordinator.") from error
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        """Unlike Flower's own sending, this follows no redirect and reads only so much."""
+        request.headers[signals.VERSION_HEADER] = apkjury.__version__
+        request.headers[signals.SESSION_HEADER] = self._session
+        if self._leaving:
+            request.extensions["timeout"] = httpx.Timeout(GOODBYE_SECONDS).as_dict()
+        try:
+            response = self._http.send(request, stream=True)
+            try:
+                content = self._read(response)
+            finally:
+                response.close()
+        except httpx.TransportError as error:
+            raise self._explain(error) from error
+        return httpx.Response(response.status_code, content=content, request=request)
+
+    def _read(self, response: httpx.Response) -> bytes:
+        if response.status_code != httpx.codes.OK:
+            raise self._refused(response)
+        content = bytearray()
+        for chunk in response.iter_raw():
+            content += chunk
+            require(len(content) <= MAX_MESSAGE_BYTES, "The coordinator sent too large a message.")
+        return bytes(content)
+
+    def _refused(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        if status in _FINAL:
+            return UserError(_FINAL[status])
+        if status == signals.OTHER_VERSION:
+            theirs = response.headers.get(signals.VERSION_HEADER, "")[:20]
+            return UserError(
+                f"The coordinator runs apkjury {theirs}, and this site {apkjury.__version__}. "
+                "They must run the same version."
+            )
+        if status == signals.NOT_IN_THIS_RUN:
+            return _Break("The coordinator's run began before this site was invited.")
+        if status == signals.UNSIGNED and not self._arrived:
+            return UserError(f"The coordinator refused this site's signature. {_clocks(response)}")
+        if status in (signals.UNSIGNED, signals.ARRIVE_AGAIN):
+            return _Break()
+        return _Break(f"The coordinator at {self._address} answered with status {status}.")
+
+    def _explain(self, error: httpx.TransportError) -> Exception:
+        cause: BaseException = error
+        while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
+            cause = deeper
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            if cause.verify_code in WRONG_HOST_CODES:
+                return UserError(f"The coordinator's certificate is not for {self._address}.")
+            return UserError(
+                f"The server at {self._address} does not have this federation's certificate. The "
+                "invitation is for another federation, or something intercepts the connection."
+            )
+        if isinstance(cause, ConnectionRefusedError):
+            why = "nothing listens there. Is `serve` running, and is the address right?"
+        elif type(cause) is ssl.SSLError:
+            why = "what listens there does not speak TLS 1.3. Is the address right?"
+        else:
+            why = f"{str(error).rstrip('.') or 'the connection broke'}."
+        return _Break(f"Cannot reach the coordinator at {self._address}: {why}")
+
+
+def _clocks(response: httpx.Response) -> str:
+    with suppress(KeyError, ValueError):
+        ahead = time.time() - parsedate_to_datetime(response.headers["date"]).timestamp()
+        return (
+            f"This machine's clock is {abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} "
+            f"the coordinator's; at most {flower.CLOCK_AHEAD} s ahead or {flower.CLOCK_BEHIND} s "
+            "behind is accepted."
+        )
+    return "Compare the two machines' clocks."

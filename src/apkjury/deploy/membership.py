@@ -1,0 +1,168 @@
+"""Who belongs to a federation: its folder, and the invitations that come from it."""
+
+import ipaddress
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from apkjury.deploy import keys
+from apkjury.deploy.address import Address
+from apkjury.deploy.stored import Stored
+from apkjury.errors import require
+from apkjury.files import PathLike, check_writable, write_bytes
+from apkjury.results.deployment import MembershipResult
+
+REGISTER, SERVER_IDENTITY = "federation.json", "server.pem"
+LONGEST_NAME = 64
+
+
+class Member(msgspec.Struct):
+    public_key: str | None
+    """None while the site is revoked."""
+    revoked_keys: list[str] = []
+
+
+class Federation(Stored):
+    address: str
+    authority: str
+    """The certificate by which sites know the coordinator."""
+    jurors: bool
+    """Whether sites may be asked to judge each other's models."""
+    sites: dict[str, Member] = {}
+    """In the order of their first invitation."""
+
+    @property
+    def invited(self) -> list[str]:
+        return [name for name, member in self.sites.items() if member.public_key]
+
+
+class Invitation(Stored):
+    site: str
+    address: str
+    jurors: bool
+    authority: str
+    private_key: str
+
+    def __post_init__(self) -> None:
+        try:
+            self.trust()
+            keys.read_site_key(self.private_key)
+        except (ssl.SSLError, TypeError, ValueError):
+            raise ValueError("its certificate or key cannot be read") from None
+
+    def __repr__(self) -> str:
+        return f"Invitation({self.site!r}, {self.address!r})"  # never the key
+
+    def trust(self) -> ssl.SSLContext:
+        """TLS that accepts this federation's coordinator, and no other server."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.load_verify_locations(cadata=self.authority)
+        return context
+
+
+class Register:
+    """A federation as its folder has it now, so that `revoke` acts on a running coordinator."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.path = Path(folder) / REGISTER
+        require(
+            self.path.is_file(),
+            f"{folder} holds no federation. `apkjury federation init` makes one.",
+        )
+        self._last = self._stamp(), Federation.load(self.path)
+
+    def current(self) -> Federation:
+        stamp = self._stamp()
+        if stamp != self._last[0]:
+            self._last = stamp, Federation.load(self.path)
+        return self._last[1]
+
+    def _stamp(self) -> tuple[int, ...]:
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def init(folder: PathLike, *, address: str, jurors: bool = False) -> MembershipResult:
+    """Make a federation's certificates in a new folder. `address` is what the sites will dial.
+
+    With `jurors`, sites that agree to it judge each other's unnamed models.
+    """
+    where, folder = Address.parse(address), Path(folder)
+    require(
+        not _is_wildcard(where.host),
+        f"Sites cannot dial {where.host}. Give this machine's name or address as they know it; "
+        "`serve --listen` takes a wildcard.",
+    )
+    require(
+        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
+        f"{folder} already exists. A federation needs a new or empty folder.",
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    authority, identity = keys.new_server_identity(where.host)
+    write_bytes(folder / SERVER_IDENTITY, identity.encode(), private=True)
+    federation = Federation(str(where), authority, jurors)
+    federation.save(folder / REGISTER)
+    return _described(federation)
+
+
+def invite(folder: PathLike, site: str, output: PathLike) -> MembershipResult:
+    """Write the one file that a site needs. It holds the site's key, of which no copy is kept."""
+    require(
+        0 < len(site) <= LONGEST_NAME and site.isprintable() and site == site.strip(),
+        f"A site's name is 1 to {LONGEST_NAME} printable characters, with no space at either end.",
+    )
+    with _editing(folder) as federation:
+        require(
+            site not in federation.invited,
+            f"{site} is invited already. To give it a new key, revoke it first.",
+        )
+        require(not Path(output).exists(), f"{output} exists, and may hold a site's only key.")
+        check_writable(output)
+        private, public = keys.new_site_key()
+        terms = federation.address, federation.jurors, federation.authority
+        Invitation(site, *terms, private).save(Path(output))
+        federation.sites.setdefault(site, Member(None)).public_key = public
+    return _described(federation)
+
+
+def revoke(folder: PathLike, site: str) -> MembershipResult:
+    """Shut a site out, at once if the coordinator is running."""
+    with _editing(folder) as federation:
+        invited = ", ".join(federation.invited) or "none"
+        require(site in federation.sites, f"No site is named {site}. Invited: {invited}.")
+        member = federation.sites[site]
+        if member.public_key:
+            member.revoked_keys.append(member.public_key)
+        member.public_key = None
+    return _described(federation)
+
+
+@contextmanager
+def _editing(folder: PathLike) -> Iterator[Federation]:
+    register = Register(folder)
+    with FileLock(register.path.with_suffix(".lock"), mode=0o600):
+        federation = Federation.load(register.path)
+        yield federation
+        federation.save(register.path)
+
+
+def _described(federation: Federation) -> MembershipResult:
+    invited = federation.invited
+    return MembershipResult(
+        address=federation.address,
+        jurors=federation.jurors,
+        invited=tuple(invited),
+        revoked=tuple(name for name in federation.sites if name not in invited),
+    )
+
+
+def _is_wildcard(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_unspecified
+    return False

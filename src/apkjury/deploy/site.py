@@ -1,0 +1,161 @@
+"""A site's side of a run: what it agrees to, and its answers within that."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+from threadpoolctl import ThreadpoolController
+
+from apkjury.deploy import wire
+from apkjury.deploy.ledger import Budget
+from apkjury.deploy.totals import FEWEST_IN_A_TOTAL, Totals
+from apkjury.deploy.vetting import insist, vet_request, vet_terms
+from apkjury.federation.client import Client
+from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Request, Train
+from apkjury.federation.settings import FederationSettings
+from apkjury.results.deployment import SiteRecord
+from apkjury.results.federation import PrivacyRecord
+from apkjury.selection.methods import NEED_PAIRS
+from apkjury.tables.align import line_up
+from apkjury.tables.table import Table
+from apkjury.tables.wording import listed
+from apkjury.training.splits import split_rows
+
+
+@dataclass(frozen=True)
+class Consent:
+    """The site's own choices, which no coordinator can override."""
+
+    juror: bool = False
+    share_pairs: bool = False
+    epsilon: float | None = None
+    delta: float = 1e-5
+    date_column: str | None = None
+
+
+class Site:
+    """Making one accepts the terms, or raises `Refusal`."""
+
+    def __init__(self, table: Table, terms: wire.Terms, consent: Consent, budget: Budget) -> None:
+        vet_terms(terms)
+        self.terms, self._consent, self._budget = terms, consent, budget
+        insist(
+            consent.juror or terms.settings.jurors != "clients",
+            "it has not agreed to --juror",
+            "In this run the sites are jurors, and see each other's unnamed models. "
+            "To agree, join with --juror.",
+        )
+        self.notes: list[str] = []
+        self._blas, self._inputs = ThreadpoolController(), dict[bytes, Inputs]()
+        table, settings = self._lined_up(table), _own_settings(terms.settings, consent)
+        self.record = SiteRecord(synthetic=any(source.synthetic for source in table.sources))
+        if settings.epsilon or budget.path.exists():
+            self._open_budget(table, settings)
+        else:
+            self._open_client(table, settings)
+
+    @property
+    def sends(self) -> tuple[str, ...]:
+        """All that the site will send under these terms, in words."""
+        settings, privacy = self.terms.settings, self.record.privacy
+        seen = ", which other sites see unnamed" if settings.jurors == "clients" else ""
+        if privacy:
+            promise = f"epsilon {privacy.epsilon:g} and delta {privacy.delta:g} in all"
+            return "a noisy count of rows", f"a noisy model each round{seen}, at {promise}"
+        offers = {
+            "the share of the features that the table has": True,
+            "counts of rows by class, and each feature's counts and range": True,
+            "how often common features occur in pairs": self._shares_pairs,
+            f"a model each round, trained on these rows{seen}": True,
+            "histograms of the scores of held-out rows": True,
+            "the model's accuracy on validation rows": settings.holdout,
+            "votes on other sites' unnamed models": settings.jurors == "clients",
+        }
+        return tuple(offer for offer, made in offers.items() if made)
+
+    def reply(self, request: Request) -> bytes:
+        vet_request(request, self.terms)
+        if not isinstance(request, Describe | CountPairs):
+            # A client scales its rows anew whenever it is given another object.
+            key = wire.encode(request.inputs)
+            self._inputs = {key: self._inputs.get(key, request.inputs)}
+            request = replace(request, inputs=self._inputs[key])
+        with self._blas.limit(limits=1):  # as in a simulation, so that sums come out the same
+            if not self.record.privacy:
+                return wire.encode_answer(self._answer(request))
+            trains = isinstance(request, Train) and request.pretrain_layer is None
+            insist(trains or isinstance(request, Describe), "it sends only what its epsilon covers")
+            return self._budget.reply(request)
+
+    def _answer(self, request: Request) -> object:
+        if isinstance(request, Train):
+            tells = request.report_accuracy and self._has_validation_rows
+            return self._client.answer(replace(request, report_accuracy=tells))
+        if isinstance(request, Judge):
+            insist(self.terms.settings.jurors == "clients", "it is no juror in this run")
+        if isinstance(request, CountPairs):
+            insist(self._shares_pairs, "it has not agreed to --share-pairs")
+        return self._totals.answer(request)
+
+    @property
+    def _shares_pairs(self) -> bool:
+        return self._consent.share_pairs and self.terms.settings.select in NEED_PAIRS
+
+    @property
+    def _has_validation_rows(self) -> bool:
+        return len(self._client.validation.labels) >= FEWEST_IN_A_TOTAL
+
+    def _lined_up(self, table: Table) -> Table:
+        """Without its other columns, or a coordinator could ask for an identifier by name."""
+        features, least = self.terms.features, self.terms.min_coverage
+        lined = line_up(dataclasses.replace(table, extras=pl.DataFrame()), features)
+        known = np.asarray(lined.known.any(axis=0))
+        if not known.all():
+            lacking = [each.spelling for each, has in zip(features, known, strict=True) if not has]
+            account = (
+                f"The table has {known.mean():.0%} of the federation's {len(features):,} "
+                f"features. It lacks {listed(lacking)}"
+            )
+            insist(
+                known.any() and known.mean() >= least,
+                "its table covers too few of the features",
+                f"{account}. The coordinator asks for {least:.0%}.",
+            )
+            self.notes.append(f"{account}, which count as absent.")
+        return dataclasses.replace(lined, extras=table.extras)
+
+    def _open_budget(self, table: Table, settings: FederationSettings) -> None:
+        ledger = self._budget.open(table, settings)
+        self.record.privacy = PrivacyRecord(ledger.epsilon, ledger.delta)
+        self.notes.append(
+            f"The privacy budget in {self._budget.path} has "
+            f"{ledger.rounds - ledger.spent.rounds} of its {ledger.rounds} rounds left."
+        )
+
+    def _open_client(self, table: Table, settings: FederationSettings) -> None:
+        split = split_rows(table, settings, settings.test_share, "test")
+        training, test = table.take(split.kept), table.take(split.aside)
+        self._client = Client(self.terms.index, training, settings, test)
+        self._totals = Totals(self._client)
+        self.record.coverage = float(table.known.any(axis=0).mean())
+        self.record.withholds = self._totals.withholds
+        self.notes += split.notes
+        if self._totals.withholds:
+            self.notes.append(f"Totals leave out any class of fewer than {FEWEST_IN_A_TOTAL} rows.")
+        if settings.select in NEED_PAIRS and not self._consent.share_pairs:
+            self.notes.append(
+                f"{settings.select} works from counts of feature pairs, which can spell out an "
+                "app. Without --share-pairs, this site has no say in the choice of features."
+            )
+
+
+def _own_settings(settings: FederationSettings, consent: Consent) -> FederationSettings:
+    """The stricter of the two sides' privacy, and the site's own column of dates."""
+    return replace(
+        settings,
+        epsilon=min(filter(None, (settings.epsilon, consent.epsilon)), default=None),
+        delta=min(settings.delta, consent.delta),
+        date_column=consent.date_column if settings.split == "date" else None,
+    )

@@ -1,0 +1,51 @@
+"""The files of a deployment: each says what it is and its format version, and is private."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from apkjury.errors import UserError, require
+from apkjury.files import write_bytes
+
+FORMAT_VERSION = 1
+
+
+class _Header(msgspec.Struct):
+    format_version: int
+    kind: str
+
+
+class Stored(msgspec.Struct, kw_only=True, tag_field="kind", tag=str.lower):
+    """A new field needs a default, so that older files still open."""
+
+    format_version: int = FORMAT_VERSION
+
+    def save(self, path: Path) -> None:
+        write_bytes(path, self._encode(), private=True)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        kind, decode = cls.__name__.lower(), cls._decoder()
+        require(path.is_file(), f"There is no {kind} file at {path}.")
+        content = path.read_bytes()
+        try:
+            header = decode(content, type=_Header)
+            require(header.kind == kind, f"{path} is no {kind} file.")
+            require(
+                header.format_version <= FORMAT_VERSION,
+                f"{path} has format {header.format_version}, which is newer than this apkjury "
+                f"reads ({FORMAT_VERSION}). Upgrade apkjury.",
+            )
+            stored: Self = decode(content, type=cls)
+        except (msgspec.DecodeError, ValueError) as error:
+            raise UserError(f"{path} is damaged, or is no {kind} file: {error}.") from error
+        return stored
+
+    def _encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+    @staticmethod
+    def _decoder() -> Callable[..., Any]:
+        return msgspec.json.decode

@@ -1,0 +1,127 @@
+"""A site's checks on all that a coordinator sends. The training kernel checks no bounds itself."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from apkjury.arrays import Floats, Ints
+from apkjury.deploy.wire import Terms
+from apkjury.errors import UserError
+from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Request, Train
+from apkjury.federation.preparation import MAX_PAIRED_FEATURES
+from apkjury.network.network import Network, parameter_count
+from apkjury.training.fit import DIVERGED
+from apkjury.training.recipes import Recipe, recipe_for
+
+MAX_SITES, MAX_ROUNDS, MAX_EPOCHS, MAX_BATCH = 1_000, 10_000, 1_000, 8_192
+MAX_FEATURES, MAX_LAYERS, MAX_UNITS, MAX_PARAMETERS = 2_000_000, 16, 8_192, 50_000_000
+MAX_SUSPECTS = 64
+
+
+class Refusal(UserError):
+    """`reason` goes to the coordinator, and so holds nothing of the site's. `advice` stays."""
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(advice or f"This site declined: {reason}.")
+        self.reason = reason
+
+
+def insist(condition: object, reason: str, advice: str = "") -> None:
+    if not condition:
+        raise Refusal(reason, advice)
+
+
+def vet_terms(terms: Terms) -> None:
+    """The coordinator calls this too, to learn at once what no site would accept."""
+    recipe = recipe_for(terms.settings, federated=True)
+    limits = {
+        "sites": (terms.sites, MAX_SITES),
+        "features": (len(terms.features), MAX_FEATURES),
+        "rounds": (terms.settings.rounds, MAX_ROUNDS),
+        "epochs": (recipe.epochs, MAX_EPOCHS),
+        "rows in a batch": (recipe.descent.batch, MAX_BATCH),
+        "hidden layers": (len(recipe.hidden), MAX_LAYERS),
+        "hidden units": (sum(recipe.hidden), MAX_UNITS),
+    }
+    for what, (count, most) in limits.items():
+        reason = f"a site accepts at most {most:,} {what}"
+        insist(count <= most, reason, f"The run has {count:,} {what}, and {reason}.")
+    sound = terms.features and 0 <= terms.index < terms.sites and 0 <= terms.min_coverage <= 1
+    insist(sound, "the terms are malformed")
+
+
+def vet_request(request: Request, terms: Terms) -> None:
+    if isinstance(request, Describe):
+        return
+    if isinstance(request, CountPairs):
+        _vet_columns(request.columns, len(terms.features))
+        insist(len(request.columns) <= MAX_PAIRED_FEATURES, "it was asked for too many pairs")
+        return
+    recipe = recipe_for(terms.settings, federated=True)
+    _vet_inputs(request.inputs, len(terms.features))
+    _vet_network(request.network, len(request.inputs.columns), recipe)
+    insist(_has_sane_numbers(request), "the request holds an impossible number")
+    if isinstance(request, Train):
+        _vet_training(request, recipe, terms.settings.rounds)
+    elif isinstance(request, Judge):
+        _vet_judging(request, terms)
+
+
+def _vet_columns(columns: Ints, features: int) -> None:
+    within = columns.ndim == 1 and len(columns) and _are_indices(columns, features)
+    insist(within and (np.diff(columns) > 0).all(), "the columns are not the federation's")
+
+
+def _vet_inputs(inputs: Inputs, features: int) -> None:
+    _vet_columns(inputs.columns, features)
+    scaling, count = inputs.scaling, len(inputs.columns)
+    ends = all(_is_vector(end, count, math.inf) for end in (scaling.low, scaling.high))
+    insist(ends and 0 < scaling.ceiling <= 1, "the scaling is malformed")
+
+
+def _vet_network(network: Network, inputs: int, recipe: Recipe) -> None:
+    shape = (inputs, *recipe.hidden, 1), recipe.activation
+    insist((network.sizes, network.activation) == shape, "the model is not the agreed one")
+    count = parameter_count(network.sizes)
+    insist(count <= MAX_PARAMETERS, f"a site accepts at most {MAX_PARAMETERS:,} parameters")
+    insist(_is_vector(network.parameters, count, DIVERGED), "the model is malformed")
+
+
+def _vet_training(request: Train, recipe: Recipe, rounds: int) -> None:
+    layer = request.pretrain_layer
+    stages = rounds if layer is None else recipe.pretrain_epochs
+    agreed = (
+        request.round < stages
+        and (layer is None or layer < len(recipe.hidden))
+        and request.descent.batch == recipe.descent.batch
+        and request.malware_share <= 1
+        and _has_sane_numbers(request.descent)
+    )
+    insist(agreed, "the training is not the agreed one")
+
+
+def _vet_judging(request: Judge, terms: Terms) -> None:
+    network, suspects = request.network, request.suspects
+    sound = (
+        0 < len(request.updates) <= 2 * terms.sites
+        and all(_is_vector(each, network.parameters.size, math.inf) for each in request.updates)
+        and suspects.ndim == 1
+        and len(suspects) <= MAX_SUSPECTS
+        and _are_indices(suspects, network.sizes[0])
+    )
+    insist(sound, "the models to judge are malformed")
+
+
+def _are_indices(values: Ints, count: int) -> bool:
+    return bool(((values >= 0) & (values < count)).all())
+
+
+def _is_vector(values: Floats, size: int, limit: float) -> bool:
+    fits = values.dtype == np.float32 and values.shape == (size,)
+    return fits and bool((np.abs(values) < limit).all())
+
+
+def _has_sane_numbers(record: msgspec.Struct) -> bool:
+    numbers = (each for each in msgspec.structs.astuple(record) if isinstance(each, int | float))
+    return all(0 <= number < math.inf for number in numbers)

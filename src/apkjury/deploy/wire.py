@@ -1,0 +1,86 @@
+"""What passes over the network, as MessagePack: typed records and arrays, and never code."""
+
+from typing import Any, TypeAlias, get_args, get_origin
+
+import msgspec
+import numpy as np
+
+from apkjury.arrays import Floats, Ints
+from apkjury.features.feature import Feature
+from apkjury.federation.messages import CountPairs, Describe, Judge, Request, Score, Train, Update
+from apkjury.federation.settings import FederationSettings
+from apkjury.training.survey import Survey
+
+MAX_MESSAGE_BYTES = 1 << 30
+_DTYPES = ("<f4", "<f8", "<i4", "<i8")
+
+
+class Terms(msgspec.Struct, frozen=True, tag=True):
+    """The first message on each connection. A site that accepts answers with a `SiteRecord`."""
+
+    index: int
+    sites: int
+    settings: FederationSettings
+    features: tuple[Feature, ...]
+    min_coverage: float
+
+
+class Finish(msgspec.Struct, frozen=True, tag=True):
+    detector: bytes
+    """As in its file."""
+
+
+class Answer(msgspec.Struct, frozen=True, tag=True):
+    value: msgspec.Raw
+
+
+class Declined(msgspec.Struct, frozen=True, tag=True):
+    reason: str
+
+
+Instruction: TypeAlias = Terms | Finish | Request
+Reply: TypeAlias = Answer | Declined
+
+ANSWERS: dict[type, Any] = {
+    Describe: Survey,
+    CountPairs: Ints,
+    Train: Update,
+    Judge: Floats,
+    Score: Ints,
+}
+
+
+def encode(value: object) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=_plain)
+
+
+def encode_answer(value: object) -> bytes:
+    return encode(Answer(msgspec.Raw(encode(value))))
+
+
+def decode(content: bytes | msgspec.Raw, type: Any) -> Any:
+    """Raises `msgspec.DecodeError` for whatever is not of this type."""
+    try:
+        return msgspec.msgpack.decode(content, type=type, dec_hook=_array)
+    except (RecursionError, UnicodeError, OverflowError) as error:
+        raise msgspec.DecodeError("malformed content") from error
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray):
+        raise NotImplementedError
+    dtype = value.dtype.newbyteorder("<")
+    return dtype.str, value.shape, value.astype(dtype, copy=False).tobytes()
+
+
+def _array(annotation: Any, plain: Any) -> np.ndarray:
+    """`annotation` is `Floats` or `Ints`. NumPy checks that the bytes fill the shape exactly."""
+    dtype, shape, content = msgspec.convert(plain, tuple[str, tuple[int, ...], bytes])
+    (scalar,) = get_args(get_args(annotation)[-1])
+    if dtype not in _DTYPES or not np.issubdtype(dtype, get_origin(scalar)):
+        raise ValueError("an array has the wrong kind of numbers")
+    if min(shape, default=0) < 0:
+        raise ValueError("an array has an impossible shape")
+    return np.frombuffer(content, dtype).reshape(shape).copy()
