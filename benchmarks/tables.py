@@ -121,7 +121,11 @@ def public_tables(folder: Path) -> Iterator[tuple[object, ...]]:
             lambda path: pl.read_csv(path, null_values="?"),
         )
         calls = [best_seconds(lambda r=read, p=paths: list(map(r, p))) for read in readers]
-        scripts = LOAD.format(name), "; ".join(PANDAS.format("csv", str(path)) for path in paths)
+        scripts = [
+            LOAD.format(name),
+            "; ".join(LOAD.format(str(path)) for path in paths),
+            "; ".join(PANDAS.format("csv", str(path)) for path in paths),
+        ]
         whole = [min(python(script).seconds for _ in range(2)) for script in scripts]
         yield name, *(f"{seconds:.3f}" for seconds in calls), *(f"{s:.2f}" for s in whole)
 
@@ -148,7 +152,9 @@ def main() -> None:
             print_table(
                 "Generated tables, whole process", columns, large_tables(Path(folder), rows)
             )
-        columns = ("Table", "apkjury", "pandas", "Polars", "apkjury process", "pandas process")
+        calls = ("apkjury call", "pandas call", "Polars call")
+        processes = ("apkjury process, name", "apkjury process, file", "pandas process")
+        columns = ("Table", *calls, *processes)
         print_table("Public tables, seconds", columns, public_tables(Path(scratch)))
 
 
