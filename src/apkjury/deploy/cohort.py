@@ -17,6 +17,8 @@ from apkjury.progress import log
 from apkjury.results.deployment import SiteRecord
 
 TICK_SECONDS, PATIENCE_SECONDS = 0.2, 10.0
+# A site that misses the detector has no next round in which to catch up.
+LEAST_DELIVERY_SECONDS = 60.0
 LONGEST_REASON = 200
 SURVEY_BYTES_PER_FEATURE = 32
 
@@ -77,6 +79,7 @@ class SiteCohort:
 
     def deliver(self, detector: bytes) -> list[str]:
         """Send every site the detector. Returns those that did not take it."""
+        self._deadline = max(self._deadline, LEAST_DELIVERY_SECONDS)
         replies = self._exchange(wire.encode(wire.Finish(detector)), self.names, needs_quorum=False)
         served = {site for site, reply in replies if _read(reply, bool) is True}
         return [site for site in self.names if site not in served | self._revoked]

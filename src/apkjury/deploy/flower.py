@@ -199,7 +199,9 @@ class Fleet:
         route = asked.run_id, asked.message_id, asked.dst_node_id, asked.src_node_id
         metadata = Metadata(*route, asked.message_id, "", asked.created_at, asked.ttl, _TYPE)
         reply = message_to_proto(_message(metadata, content))
-        self._client.PushMessages(fleet.PushMessagesRequest(node=self._node, messages_list=[reply]))
+        request = fleet.PushMessagesRequest(node=self._node, messages_list=[reply])
+        request.message_object_trees.add(object_id=asked.message_id)
+        self._client.PushMessages(request)
 
     def leave(self) -> None:
         self._client.DeactivateNode(fleet.DeactivateNodeRequest(node_id=self._node.node_id))

@@ -1,0 +1,179 @@
+"""The gate and the line, and the behaviour of Flower that they rest on."""
+
+import datetime
+import os
+import re
+import socket
+import subprocess
+import sys
+import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from deploy.intruders import Caller
+from deploy.staging import PATIENCE, in_thread
+
+import apkjury
+from apkjury import UserError
+from apkjury.deploy import flower, line, signals
+from apkjury.deploy.address import Address
+from apkjury.deploy.gate import SMALL_BODY, Gate
+from apkjury.deploy.line import Line
+from apkjury.deploy.listener import listening
+from apkjury.deploy.membership import Invitation, Register
+
+SOURCE = Path(apkjury.__file__).parent
+
+
+@pytest.fixture
+def gate(stage):
+    stage.found("ab")
+    made = Gate(Register(stage.folder), "ab")
+    with listening(made.app, Address.parse(stage.address), stage.folder / "server.pem"):
+        yield made
+
+
+def dial(stage, match, **changes):
+    invitation = Invitation.load(stage.invitation("a"))
+    for name, value in changes.items():
+        setattr(invitation, name, value)
+    with pytest.raises(UserError, match=match), Line(invitation, 0) as site:
+        site.receive()
+
+
+def test_one_module_names_flower_at_the_version_that_is_pinned():
+    imports = re.compile(r"^\s*(from|import) flwr", re.MULTILINE)
+    assert [p.name for p in SOURCE.rglob("*.py") if imports.search(p.read_text())] == ["flower.py"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f"flwr=={flower.FLOWER_VERSION}" in project["optional-dependencies"]["deploy"]
+
+
+def test_telemetry_is_off_before_flower_is_imported():
+    """The process starts without the variables. Importing sends nothing either way."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("FLWR")}
+    spy = (
+        "import os, sys\n"
+        "class Spy:\n"
+        "    def find_spec(name, *_):\n"
+        "        if name.startswith('flwr.'):\n"
+        "            names = 'FLWR_TELEMETRY_ENABLED', 'FLWR_DISABLE_UPDATE_CHECK'\n"
+        "            print(*map(os.environ.get, names), flush=True)\n"
+        "            os._exit(0)\n"
+        "sys.meta_path.insert(0, Spy)\n"
+        "import apkjury.deploy.flower"
+    )
+    done = subprocess.run([sys.executable, "-c", spy], env=clean, capture_output=True, text=True)
+    assert done.stdout == "0 1\n", done.stderr
+
+
+def test_content_travels_in_its_message_and_leaves_nothing_in_flower(stage, gate):
+    site, state = Caller(stage.invitation("a")), gate._link._state
+    site.arrive()
+    session = gate.events.get(timeout=PATIENCE).token
+    waiting = in_thread(site.take)
+    ticket = gate.send("a", session, b"\0question")
+    message = waiting.result(PATIENCE)
+    assert flower.content_of(message) == b"\0question"
+    assert site.take().metadata.message_id == ticket  # until it is answered
+    site.fleet.push(message, b"\xffanswer")
+    assert gate.events.get(timeout=PATIENCE) == ("replied", "a", ticket, b"\xffanswer")
+    assert site.status(lambda: site.fleet.push(message, b"again")) == signals.ARRIVE_AGAIN
+    assert state.num_message_ins() == state.num_message_res() == len(state.object_store) == 0
+    assert not state._object_push_sessions
+
+
+def test_flower_s_run_and_nodes_outlive_its_heartbeats(stage, gate, monkeypatch):
+    site = Caller(stage.invitation("a"))
+    site.arrive()
+    gate.send("a", gate.events.get(timeout=PATIENCE).token, b"question")
+    message = site.take()
+    later = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=30)
+    for module in (
+        "server.superlink.linkstate.in_memory_linkstate",
+        "supercore.corestate.in_memory_corestate",
+    ):
+        monkeypatch.setattr(sys.modules[f"flwr.{module}"], "now", lambda: later)
+    site.fleet.push(message, b"answer")
+    assert gate.events.get(timeout=PATIENCE).content == b"answer"
+
+
+def test_a_public_key_without_its_signature_opens_nothing(stage, gate):
+    site, other = Caller(stage.invitation("a")), Caller(stage.invitation("b"))
+    other.arrive()
+    site.headers |= {k: v for k, v in other._signed.items() if "public-key" in k}
+    site.fleet._key, site.fleet._node = other.fleet._key, other.fleet._node
+    assert site.status(site.arrive) == site.status(site.fleet.pull) == signals.UNSIGNED
+    assert gate.events.qsize() == 1
+
+
+def test_a_body_over_the_limit_is_refused_unread(stage, gate):
+    site = Caller(stage.invitation("a"))
+    assert site.post(flower.PUSH, bytes(SMALL_BODY + 1)) == signals.TOO_LARGE
+    assert site.post(flower.PUSH, iter([b"of no stated length"])) == signals.TOO_LARGE
+    assert site.post(flower.PUSH, b"\xff no protobuf") == 400
+
+
+def test_the_later_of_two_processes_with_one_invitation_stays(stage, gate):
+    with Line(Invitation.load(stage.invitation("a")), 0) as first:
+        waiting = in_thread(first.receive)
+        gate.events.get(timeout=PATIENCE)
+        Caller(stage.invitation("a")).arrive()
+        assert "Another process has joined" in str(waiting.exception(PATIENCE))
+
+
+def test_another_version_is_named_on_both_sides(stage, gate, monkeypatch):
+    monkeypatch.setattr(line, "apkjury", type("Older", (), {"__version__": "0.0.1"}))
+    dial(stage, f"runs apkjury {apkjury.__version__}, and this site 0.0.1")
+    assert gate.events.get(timeout=PATIENCE)[:2] == ("other version", "a")
+
+
+def test_a_wrong_clock_is_named(stage, gate, monkeypatch):
+    ahead = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
+    monkeypatch.setattr("flwr.supernode.node_auth_http_interceptor.now", lambda: ahead)
+    monkeypatch.setattr(line, "time", type("Clock", (), {"time": ahead.timestamp}))
+    dial(stage, r"clock is 3,[56]\d\d s ahead of the coordinator's")
+
+
+def test_a_wrong_address_is_named(stage):
+    stage.found("a")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        dial(stage, "nothing listens there", address=f"127.0.0.1:{closed.getsockname()[1]}")
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as plain:
+        plain.RequestHandlerClass = lambda peer, *_: (
+            peer.recv(9999),
+            peer.send(b"HTTP/1.0 400 \n"),
+        )
+        in_thread(plain.handle_request)
+        dial(stage, "does not speak TLS", address=f"127.0.0.1:{plain.server_port}")
+
+
+def test_a_certificate_for_another_host_and_a_port_in_use_are_named(stage):
+    listen, stage.address = stage.address, "coordinator.invalid:9443"
+    stage.found("a")
+    with listening(None, Address.parse(listen), stage.folder / "server.pem"):
+        dial(stage, f"certificate is not for {listen}", address=listen)
+        with pytest.raises(UserError, match=f"Cannot listen on {listen}: Address already in use"):
+            stage.serve(listen=listen).result(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (200, bytes(2000), "too large a message"),
+        (200, b"\xff", "no coordinator"),
+        (307, b"", "307"),
+    ],
+    ids=["large", "garbled", "redirect"],
+)
+def test_a_site_distrusts_responses(stage, monkeypatch, status, body, cause):
+    async def app(scope, receive, send):
+        headers = [(b"location", f"https://{stage.address}/elsewhere".encode())]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    stage.found("a")
+    monkeypatch.setattr(line, "MAX_MESSAGE_BYTES", 1000)
+    with listening(app, Address.parse(stage.address), stage.folder / "server.pem"):
+        dial(stage, cause)

@@ -1,0 +1,146 @@
+"""The folder, invitations and other stored files, and the commands' refusals of bad input."""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from deploy.intruders import Caller
+from deploy.staging import PATIENCE
+
+from apkjury import UserError, synthetic_sample
+from apkjury.deploy import init, invite, revoke
+from apkjury.deploy.address import Address
+from apkjury.deploy.checkpoint import Checkpoint
+from apkjury.deploy.gate import Gate
+from apkjury.deploy.ledger import Ledger
+from apkjury.deploy.listener import listening
+from apkjury.deploy.membership import Federation, Invitation, Register
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+def test_files_of_format_1_still_open(stage):
+    shutil.copytree(FORMAT_1 / "federation", stage.folder)
+    invitation = Invitation.load(FORMAT_1 / "throwaway.invite")
+    invitation.address = stage.address
+    invitation.save(stage.invitation("a"))
+    gate = Gate(Register(stage.folder), ["throwaway"])
+    with listening(gate.app, Address.parse(stage.address), stage.folder / "server.pem"):
+        Caller(stage.invitation("a")).arrive()
+        assert gate.events.get(timeout=PATIENCE)[:2] == ("arrived", "throwaway")
+    standing = Checkpoint.load(stage.folder / "checkpoint").standing
+    assert (len(standing.rounds), standing.network.sizes) == (1, (6, 2, 1))
+    assert set(standing.state) == {"first", "second"}
+    ledger = Ledger.load(FORMAT_1 / "throwaway.invite.ledger")
+    assert (ledger.epsilon, ledger.rounds, ledger.spent.rounds) == (8, 3, 2)
+
+
+def test_a_newer_damaged_or_other_file_is_refused_without_showing_a_key(stage):
+    stage.found("a")
+    path = stage.invitation("a")
+    whole = json.loads(path.read_text())
+    secret = whole["private_key"].splitlines()[1]
+    assert secret not in repr(Invitation.load(path))
+    for content, cause in (
+        (json.dumps(whole | {"format_version": 2, "site": []}), "newer than this apkjury"),
+        (json.dumps(whole | {"private_key": secret}), "key cannot be read"),
+        (json.dumps(whole | {"authority": ""}), "certificate or key cannot be read"),
+        (json.dumps(whole)[:-9], "damaged"),
+        ((stage.folder / "federation.json").read_text(), "is no invitation file"),
+    ):
+        path.write_text(content)
+        with pytest.raises(UserError, match=cause) as refusal:
+            Invitation.load(path)
+        assert secret not in str(refusal.value)
+
+
+def test_secrets_are_their_owner_s_alone(stage):
+    stage.found("a")
+    for path in (stage.folder, *stage.folder.iterdir(), stage.invitation("a")):
+        assert path.stat().st_mode & 0o077 == 0
+    assert "PRIVATE" not in (stage.folder / "federation.json").read_text()
+    stage.invitation("a").chmod(0o644)
+    assert "no such file" in str(stage.join("a", "missing.csv").exception(PATIENCE))
+    assert stage.invitation("a").stat().st_mode & 0o077 == 0
+
+
+def test_a_site_invited_again_keeps_its_place_and_gets_a_new_key(stage):
+    stage.found()
+    old = Register(stage.folder).current().sites["a"].public_key
+    assert revoke(stage.folder, "a").revoked == ("a",)
+    assert invite(stage.folder, "a", stage.root / "again").invited == ("a", "b", "c")
+    member = Register(stage.folder).current().sites["a"]
+    assert member.revoked_keys == [old] != [member.public_key]
+
+
+def test_invitations_written_at_once_are_all_kept(stage):
+    stage.found("")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda site: invite(stage.folder, site, stage.invitation(site)), "abcdef"))
+    assert sorted(Federation.load(stage.folder / "federation.json").invited) == list("abcdef")
+
+
+@pytest.mark.parametrize("text", ["Fed.Example.org:443", "[::1]:9443", " 10.0.0.7:1 "])
+def test_addresses(tmp_path, text):
+    assert init(tmp_path / "new", address=text).address == text.strip().lower()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("init new --address host", "Write HOST:PORT"),
+        ("init new --address https://host:1", "Write HOST:PORT"),
+        ("init new --address host:70000", "Write HOST:PORT"),
+        ("init new --address 0.0.0.0:9443", "Sites cannot dial"),
+        ("init federation --address host:1", "new or empty folder"),
+        ("invite new a -o x", "holds no federation"),
+        ("invite federation a -o x", "invited already"),
+        ("invite federation b -o a.invite", "may hold a site's only key"),
+        ("invite federation b -o no/folder", "Cannot write"),
+        ("invite federation \x1b[2J -o x", "printable characters"),
+        ("revoke federation z", "No site is named z. Invited: a."),
+        ("join a.csv a.csv", "is no invitation file"),
+        ("join a.invite a.csv -o a.csv", "an input of this run"),
+        ("join a.invite a.csv -o a.invite.ledger", "is the privacy ledger"),
+        ("join a.invite a.csv --juror", "not created for site jurors"),
+        ("join a.invite a.csv --epsilon 0", "--epsilon must be above 0"),
+        ("serve federation --features a.csv -o federation/server.pem", "an input of this run"),
+        ("serve federation --features a.csv -o x --jurors clients", "not created for site jurors"),
+        ("serve federation --features a.csv -o x --quorum 2", "between 1 and the 1 invited"),
+        ("serve federation --features a.csv -o x --deadline 0", "must be above 0"),
+        ("serve federation --features a.csv -o x --epochs 5000", "at most 1,000 epochs"),
+    ],
+)
+def test_a_mistake_is_one_message_and_changes_nothing(stage, run, monkeypatch, words, cause):
+    stage.found("a")
+    shutil.copy(stage.tables["a"], stage.root)
+    monkeypatch.chdir(stage.root)
+
+    def files():
+        return {path: path.read_bytes() for path in stage.root.rglob("*") if path.is_file()}
+
+    before, outcome = files(), run("federation", *words.split())
+    assert (outcome.status, files()) == (2, before)
+    assert cause in outcome.err
+
+
+def test_a_site_s_own_error_stays_with_it(stage, said):
+    stage.found("a")
+    served = stage.serve(split="date")
+    error = stage.join("a", synthetic_sample(200), date_column="our_secret").exception(PATIENCE)
+    assert "our_secret" in str(error)
+    revoke(stage.folder, "a")
+    assert "revoked" in str(served.exception(PATIENCE))
+    assert "our_secret" not in said()
+
+
+def test_without_the_extra_a_command_says_how_to_install_it(tmp_path):
+    program = "import sys; sys.modules['flwr'] = None\nfrom apkjury.cli.main import main; main()"
+    words = "federation", "init", tmp_path / "new", "--address", "127.0.0.1:1"
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "pip install '.[deploy]'" in done.stderr

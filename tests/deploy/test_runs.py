@@ -1,0 +1,199 @@
+"""Whole federations through the Python functions: real sockets, and a thread for each member."""
+
+import numpy as np
+import pytest
+from deploy.intruders import Caller
+from deploy.staging import PATIENCE, SMALL, assert_same_detector, until
+
+from apkjury import UserError, load_detector, load_table, simulate, train
+from apkjury.deploy import flower, invite, revoke, serve, wire
+from apkjury.deploy.ledger import Ledger
+from apkjury.federation.coordinator import Coordinator
+from apkjury.federation.messages import Train, Update
+from apkjury.training.survey import Survey
+
+ALL = {"a": {}, "b": {}, "c": {}}
+
+
+def crash_in_round(monkeypatch, number):
+    """Once, after the sites have answered and before the checkpoint."""
+    honest = Coordinator.run_round
+
+    def crashing(self, standing):
+        standing = honest(self, standing)
+        if len(standing.rounds) == number:
+            monkeypatch.setattr(Coordinator, "run_round", honest)
+            raise KeyboardInterrupt
+        return standing
+
+    monkeypatch.setattr(Coordinator, "run_round", crashing)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strategy": "dw-fedavg", "participation": 0.7},
+        {"strategy": "median", "model": "dbn"},
+        {"strategy": "fedprox", "model": "svm", "hidden": None, "select": "cfs"},
+        {"strategy": "jury", "trusted": "c", "threshold": 0.3, "min_rows": 30},
+    ],
+    ids=lambda options: options["strategy"],
+)
+def test_other_strategies_models_and_selection_equal_the_simulation(stage, options):
+    options = options | {"trusted": stage.tables.get(options.get("trusted"))}
+    stage.found()
+    run, joined = stage.run({site: {"share_pairs": True} for site in "abc"}, **options)
+    expected = simulate(*stage.tables.values(), partition="tables", **SMALL | options)
+    assert_same_detector(run.detector, expected.detector)
+    assert_same_detector(joined[1].detector, expected.detector)
+
+
+def test_a_detector_gives_the_features_and_sites_line_up_by_name(stage):
+    table = load_table(stage.tables["b"])
+    train(table.keep(np.arange(40)), hidden=(8,), epochs=1).detector.save(stage.output)
+    stage.found("ab")
+    shuffled = table.keep(np.random.default_rng(0).permutation(len(table.features)))
+    run, _ = stage.run({"a": {}, "b": {"table": shuffled}}, features=stage.output)
+    again, _ = stage.run({"a": {}, "b": {}}, features=load_detector(stage.output))
+    assert run.detector.features == table.features[:40]
+    assert_same_detector(run.detector, again.detector)
+
+
+def test_a_site_that_covers_too_little_or_withholds_consent_is_told_before_training(stage, said):
+    stage.found("ab", jurors=True)
+    served, first = stage.serve(), stage.join("a", juror=True)
+    narrow = load_table(stage.tables["b"]).keep(np.arange(10))
+    with pytest.raises(UserError, match=r"has 13% of the federation's 78 features.*asks for 50%"):
+        stage.join("b", narrow, juror=True).result(PATIENCE)
+    with pytest.raises(UserError, match="join with --juror"):
+        stage.join("b").result(PATIENCE)
+    until(lambda: "b cannot take part: it has not agreed to --juror." in said(), said)
+    assert "b cannot take part: its table covers too few of the features." in said()
+    assert "Round" not in said()
+    stage.join("b", juror=True)
+    assert served.result(PATIENCE).result.rounds[0].merged == 2
+    assert first.result(PATIENCE).result.updates == 3
+
+
+def test_a_dead_site_is_named_and_waited_for_once(stage, said):
+    stage.found()
+    served, _, _ = stage.serve(deadline=3, rounds=4), stage.join("a"), stage.join("b")
+    until(lambda: "Listening" in said())
+    dying = Caller(stage.invitation("c"))
+    dying.enter()
+    dying.fleet.push(dying.take(), wire.encode_answer(some_survey()))
+    result = served.result(PATIENCE).result
+    assert said().count("c did not answer in 3 s; going on without it.") == 1
+    assert all("c" in record.absent for record in result.rounds)
+    assert "c did not receive the detector; send it the file." in result.notes
+
+
+def test_without_a_quorum_the_round_waits_for_a_site_to_come_back(stage, said):
+    stage.found("ab")
+    served, _ = stage.serve(deadline=2), stage.join("a")
+    until(lambda: "Listening" in said())
+    Caller(stage.invitation("b")).enter()
+    until(lambda: "Too few sites for a quorum. Waiting for b." in said(), said)
+    stage.join("b")
+    assert [record.merged for record in served.result(PATIENCE).result.rounds] == [2, 2, 2]
+
+
+def test_a_given_quorum_starts_without_the_rest_and_revoking_ends_the_wait(stage, said):
+    stage.found()
+    run, _ = stage.run({"a": {}, "b": {}}, quorum=2, deadline=1)
+    assert "c took no part in training." in run.result.notes
+
+    served, _, _ = stage.serve(), stage.join("a"), stage.join("b")
+    until(lambda: said().count("(2 of 3 connected)") >= 2)
+    invite(stage.folder, "late", stage.invitation("late"))
+    with pytest.raises(UserError, match="began before this site was invited"):
+        stage.join("late", stage.tables["c"], wait=0).result(PATIENCE)
+    revoke(stage.folder, "c")
+    assert served.result(PATIENCE).result.rounds[-1].merged == 2
+
+
+def some_survey(width=78):
+    fired = np.zeros((3, width), np.int64)
+    return Survey(np.array([50, 50, 0]), fired, *np.float32([[0] * width, [1] * width]))
+
+
+def test_unusable_replies_are_rejected_and_a_site_s_text_stays_text(stage, said):
+    stage.found()
+    served, _, _ = stage.serve(rounds=4, strategy="fedavg"), stage.join("a"), stage.join("b")
+    until(lambda: "Listening" in said())
+    rogue = Caller(stage.invitation("c"))
+    rogue.enter()
+    rogue.fleet.push(rogue.take(), wire.encode_answer(some_survey()))
+    size = 79 * 8 + 9
+    updates = [
+        wire.encode_answer(Update(np.full(size, np.nan, np.float32), 1)),
+        wire.encode_answer(Update(np.zeros(size + 1, np.float32), 1)),
+        b"\xc1 no MessagePack",
+        wire.encode(wire.Declined("\x1b[2J\nRound 9 of 9" + "!" * 999)),
+    ]
+    while updates:
+        message = rogue.take()
+        trains = isinstance(wire.decode(flower.content_of(message), wire.Instruction), Train)
+        rogue.fleet.push(message, updates.pop(0) if trains else b"")
+    rogue.fleet.leave()
+    rounds = served.result(PATIENCE).result.rounds
+    assert [record.merged for record in rounds] == [2] * 4
+    assert "not finite" in rounds[0].rejected["c"]
+    assert all("wrong shape" in record.rejected["c"] for record in rounds[1:3])
+    assert "c declined a request:  [2J Round 9 of 9!" in said()
+    assert "!" * 201 not in said()
+
+
+def test_an_unfinished_run_is_resumed_only_with_the_same_options(stage, monkeypatch, said):
+    stage.found("a")
+    crash_in_round(monkeypatch, 2)
+    served, joined = stage.serve(), stage.join("a")
+    assert isinstance(served.exception(PATIENCE), KeyboardInterrupt)
+    assert (stage.folder / "checkpoint").stat().st_mode & 0o077 == 0
+    narrow = load_table(stage.tables["a"]).keep(np.arange(70))
+    with pytest.raises(UserError, match=r"another --features, --seed\. .* --restart"):
+        serve(stage.folder, features=narrow, seed=1, **SMALL)
+    run = stage.serve(seed=1, restart=True).result(PATIENCE)
+    assert "Resuming" not in said()
+    assert_same_detector(joined.result(PATIENCE).detector, run.detector)
+
+
+def test_one_private_site_among_others(stage):
+    stage.found(jurors=True)
+    sites = {site: {"juror": True, "share_pairs": True} for site in "abc"}
+    sites["b"]["epsilon"] = 4.0
+    run, joined = stage.run(sites, select="cfs", fpr=0.1)
+    result = run.result
+    assert [record.merged for record in result.rounds] == [3, 3, 3]
+    assert (result.sites["b"].privacy.epsilon, result.sites["b"].coverage) == (4, None)
+    assert (result.clients[1].benign, result.clients[1].malware) == (0, 0)
+    assert (result.metrics.rows, result.privacy) == (160, None)
+    assert joined[1].result.sends[0] == "a noisy count of rows"
+
+
+def test_no_crash_or_new_run_renews_a_budget(stage, monkeypatch, said):
+    stage.found("ab")
+    crash_in_round(monkeypatch, 2)
+    served, joined = stage.serve(epsilon=8.0), [stage.join("a", epsilon=2.0), stage.join("b")]
+    assert isinstance(served.exception(PATIENCE), KeyboardInterrupt)
+    result = stage.serve(epsilon=8.0).result(PATIENCE).result
+    assert [each.result(PATIENCE).result.record.privacy.epsilon for each in joined] == [2, 8]
+    # The repeated round was answered from the ledger, so the last one could still be paid for.
+    assert [record.merged for record in result.rounds] == [2, 2, 2]
+    assert (result.metrics.rows, result.rounds[0].metrics) == (0, None)
+    ledger = stage.root / "a.invite.ledger"
+    before = Ledger.load(ledger)
+    assert before.spent.rounds == 3
+
+    invite(stage.folder, "c", stage.invitation("c"))
+    run, _ = stage.run(ALL, rounds=5, epochs=2)
+    assert [record.absent for record in run.result.rounds] == [("a", "b")] * 5
+    assert "a declined a request: its privacy budget is spent." in run.result.notes
+    assert Ledger.load(ledger) == before
+
+
+def test_sites_that_all_insist_on_privacy_make_a_private_run(stage):
+    stage.found("ab")
+    run, _ = stage.run({"a": {"epsilon": 3.0}, "b": {"epsilon": 5.0}})
+    assert run.result.privacy.epsilon == 5
+    assert run.detector.card.metrics is None

@@ -1,0 +1,227 @@
+"""What a site will and will not do for a coordinator."""
+
+import dataclasses
+
+import msgspec
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from msgspec.structs import replace
+
+from apkjury import UserError, synthetic_sample
+from apkjury.arrays import MALWARE, Floats, Ints
+from apkjury.deploy import wire
+from apkjury.deploy.ledger import Budget, Ledger
+from apkjury.deploy.site import Consent, Site
+from apkjury.deploy.vetting import Refusal
+from apkjury.features.names import identify
+from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Score, Train
+from apkjury.federation.settings import FederationSettings
+from apkjury.network.network import Network
+from apkjury.network.scaling import Scaling
+from apkjury.training.recipes import recipe_for
+from apkjury.training.splits import split_rows
+
+TABLE = synthetic_sample(300)
+WIDTH = len(TABLE.features)
+SETTINGS = FederationSettings(hidden=(8,), rounds=2)
+RECIPE = recipe_for(SETTINGS, federated=True)
+INPUTS = Inputs(np.arange(WIDTH), Scaling(np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32)))
+NETWORK = RECIPE.network(WIDTH, 0)
+TRAIN = Train(0, INPUTS, NETWORK, RECIPE.descent)
+JUDGE = Judge(0, INPUTS, NETWORK, [NETWORK.parameters], np.array([0]))
+SCORE = Score("test", INPUTS, NETWORK)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return tmp_path / "ledger"
+
+
+@pytest.fixture
+def site_with(ledger):
+    budget = Budget(ledger)
+
+    def make(consent=None, table=TABLE, features=TABLE.features, **settings):
+        terms = wire.Terms(0, 3, replace(SETTINGS, **settings), features, 0.5)
+        return Site(table, terms, consent or Consent(), budget)
+
+    yield make
+    budget.close()
+
+
+def ask(site, request):
+    reply = site.reply(wire.decode(wire.encode(request), wire.Instruction))
+    return wire.decode(wire.decode(reply, wire.Reply).value, wire.ANSWERS[type(request)])
+
+
+def columns(values):
+    return replace(INPUTS, columns=values)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        replace(TRAIN, inputs=columns(np.arange(WIDTH) + 1)),
+        replace(TRAIN, inputs=columns(np.arange(WIDTH) - 1)),
+        replace(TRAIN, inputs=columns(np.zeros(WIDTH, np.int64))),
+        replace(TRAIN, inputs=columns(np.arange(WIDTH)[None])),
+        replace(TRAIN, inputs=columns(np.arange(WIDTH - 1))),
+        replace(TRAIN, inputs=replace(INPUTS, scaling=Scaling(*np.float32([[0], [1]])))),
+        replace(TRAIN, network=Network(NETWORK.sizes, NETWORK.parameters[:-1])),
+        replace(TRAIN, network=Network(NETWORK.sizes, NETWORK.parameters * np.nan)),
+        replace(TRAIN, network=Network(NETWORK.sizes, NETWORK.parameters.astype(np.float64))),
+        replace(TRAIN, network=Network((WIDTH, 10**9, 1), NETWORK.parameters)),
+        replace(TRAIN, descent=replace(RECIPE.descent, batch=10**12)),
+        replace(TRAIN, descent=replace(RECIPE.descent, decay=np.inf)),
+        replace(TRAIN, round=-1),
+        replace(TRAIN, round=2),
+        replace(TRAIN, pretrain_layer=0),
+        replace(TRAIN, malware_share=np.nan),
+        replace(JUDGE, updates=[]),
+        replace(JUDGE, updates=[NETWORK.parameters] * 99),
+        replace(JUDGE, updates=[NETWORK.parameters[:1]]),
+        replace(JUDGE, suspects=np.array([WIDTH])),
+        replace(JUDGE, suspects=np.zeros(9999, np.int64)),
+        replace(SCORE, threshold=np.nan),
+        CountPairs(np.array([WIDTH])),
+    ],
+)
+def test_a_malformed_request_never_reaches_the_kernel(site_with, request_):
+    site = site_with(Consent(juror=True, share_pairs=True), jurors="clients", select="cfs")
+    with pytest.raises(Refusal):
+        ask(site, request_)
+
+
+def test_the_requests_that_those_were_made_from_are_answered(site_with):
+    site = site_with(Consent(juror=True), jurors="clients")
+    assert ask(site, TRAIN).rows == 240
+    assert ask(site, JUDGE).shape == (1, 3)
+    assert ask(site, SCORE).sum() == 60
+
+
+@pytest.mark.parametrize(
+    "settings", [{"epochs": 10**6}, {"rounds": 10**6}, {"batch": 10**6}, {"hidden": (10**6,)}]
+)
+def test_terms_beyond_the_limits_are_refused(site_with, settings):
+    with pytest.raises(Refusal, match="a site accepts at most"):
+        site_with(**settings)
+
+
+def test_votes_and_pairs_need_consent_and_to_have_been_announced(site_with):
+    for site in (site_with(select="cfs"), site_with(Consent(juror=True, share_pairs=True))):
+        assert not any("pairs" in each or "votes" in each for each in site.sends)
+        for request in (JUDGE, CountPairs(np.arange(3))):
+            with pytest.raises(Refusal):
+                ask(site, request)
+
+
+def test_pairs_leave_out_rare_features(site_with):
+    table = TABLE.take(np.arange(60))
+    site = site_with(Consent(share_pairs=True), table, select="cfs")
+    rows = table.values[split_rows(table, SETTINGS, 0.2, "test").kept].toarray().astype(int)
+    true, rare = rows.T @ rows, rows.sum(axis=0) < 5
+    sent, apart = ask(site, CountPairs(np.arange(WIDTH))), ~np.eye(WIDTH, dtype=bool)
+    assert (true * apart)[rare].any()
+    assert not (sent * apart)[rare].any()
+    np.testing.assert_array_equal(sent[~rare][:, ~rare], true[~rare][:, ~rare])
+
+
+def test_totals_never_cover_just_a_few_apps(site_with):
+    with pytest.raises(Refusal, match="would spell out single apps"):
+        site_with(table=TABLE.take(np.arange(15)))
+    is_malware = TABLE.labels == MALWARE
+    rows = np.concatenate([np.flatnonzero(~is_malware), np.flatnonzero(is_malware)[:4]])
+    site = site_with(table=TABLE.take(rows))
+    survey = ask(site, Describe())
+    assert (survey.rows[MALWARE], site.record.withholds) == (3, True)
+    assert not survey.fired[MALWARE].any()
+    np.testing.assert_array_equal(survey.high > 0, survey.fired.any(axis=0))
+    assert not ask(site, SCORE)[MALWARE].any()
+
+
+def test_a_column_that_is_no_feature_cannot_be_asked_for_by_name(site_with):
+    table = dataclasses.replace(TABLE, extras=pl.DataFrame({"customer": np.arange(300) + 7000}))
+    site = site_with(table=table, features=(*TABLE.features, *identify(["customer"])))
+    assert ask(site, Describe()).high[-1] == 0
+
+
+def test_a_private_site_answers_only_what_its_epsilon_covers(site_with):
+    consent = Consent(juror=True, share_pairs=True, epsilon=1.0)
+    site = site_with(consent, jurors="clients", select="cfs", model="dbn")
+    survey = ask(site, Describe())
+    assert not (survey.fired.any() or survey.rows[:2].any())
+    sigmoid = dataclasses.replace(NETWORK, activation="sigmoid")
+    models = (JUDGE, SCORE, replace(TRAIN, pretrain_layer=0))
+    for request in (CountPairs(np.arange(3)), *(replace(r, network=sigmoid) for r in models)):
+        with pytest.raises(Refusal, match="only what its epsilon covers"):
+            ask(site, request)
+
+
+def test_a_ledger_outlasts_restarts_and_the_coordinator_s_settings(site_with, ledger):
+    site = site_with(Consent(epsilon=2.0), epsilon=50.0, delta=0.5)
+    rows, first = ask(site, Describe()).rows, ask(site, TRAIN)
+    written = Ledger.load(ledger)
+    assert (written.epsilon, written.delta, written.spent.rounds) == (2, 1e-5, 1)
+    noise = site._budget._client.noise_multiplier
+
+    site = site_with(rounds=50, epochs=20)
+    assert (site.record.privacy.epsilon, site._budget._client.noise_multiplier) == (2, noise)
+    np.testing.assert_array_equal(ask(site, Describe()).rows, rows)
+    np.testing.assert_array_equal(ask(site, TRAIN).parameters, first.parameters)
+    assert (ask(site, replace(TRAIN, round=1)).parameters != first.parameters).any()
+    for request in (TRAIN, replace(TRAIN, round=2)):
+        with pytest.raises(Refusal, match="budget is spent"):
+            ask(site, request)
+    with pytest.raises(Refusal, match="a stricter promise cannot be kept"):
+        site_with(Consent(epsilon=1.0))
+
+
+def test_nothing_is_released_without_a_ledger_that_is_whole_written_and_its_own(site_with, ledger):
+    site = site_with(Consent(epsilon=2.0))
+    with pytest.raises(Refusal, match="Another `join` is using"):
+        Site(TABLE, site.terms, Consent(), Budget(ledger))
+    ledger.write_text("{")
+    with pytest.raises(UserError, match="damaged"):
+        site_with()
+    ledger.unlink(), ledger.mkdir()
+    with pytest.raises(UserError, match="Cannot write"):
+        ask(site, TRAIN)
+
+
+@given(
+    arrays.arrays(st.sampled_from(["<f4", ">f8", "<i4", "<i8"]), arrays.array_shapes(min_side=0))
+)
+def test_arrays_arrive_as_they_left_and_only_as_their_own_kind(array):
+    right, wrong = (Floats, Ints) if array.dtype.kind == "f" else (Ints, Floats)
+    np.testing.assert_array_equal(wire.decode(wire.encode(array.T), right), array.T)
+    with pytest.raises(msgspec.DecodeError):
+        wire.decode(wire.encode(array), wrong)
+
+
+@pytest.mark.parametrize(
+    "plain",
+    [
+        ("|O", [1], bytes(8)),
+        ("<f4", [2**40], b""),
+        ("<f4", [-1], bytes(4)),
+        ("<f4", [1], b"123"),
+        7,
+    ],
+)
+def test_an_array_must_be_exactly_what_it_says(plain):
+    with pytest.raises(msgspec.DecodeError):
+        wire.decode(wire.encode(plain), Floats)
+
+
+@given(st.data())
+def test_a_damaged_instruction_decodes_or_is_refused(data):
+    content = bytearray(wire.encode(replace(TRAIN, network=Network((1, 1), np.float32([0, 0])))))
+    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        assert isinstance(wire.decode(bytes(content), wire.Instruction), Train)
+    except (msgspec.DecodeError, UserError) as error:
+        assert str(error)
