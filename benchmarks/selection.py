@@ -1,6 +1,6 @@
 """The selectors and the DBN against scikit-learn, Weka and scikit-rough, and on growing tables.
 
-    python benchmarks/selection.py [rankers weka rough dbn growth] [--rough-python PYTHON]
+    python benchmarks/selection.py [rankers weka rough dbn growth cut] [--rough-python PYTHON]
 
 Weka is Debian's `weka`, with a JDK. scikit-rough needs NumPy 1 and scikit-learn 1.6, so it
 runs in the Python that `--rough-python` names. Every figure is CPU time on one core, without
@@ -26,7 +26,9 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from apkjury.selection.methods import METHODS, RANKERS, select_columns
+from apkjury.studies.selectors import compare_selectors
 from apkjury.tables.load import load_table
+from apkjury.tables.registry import REGISTRY
 from apkjury.training.estimators import DBNClassifier
 
 TABLES = ("drebin", "md46k")
@@ -176,6 +178,22 @@ def growth():
         yield method, f"{small:.3f}", f"{large:.2f}", f"{large / small:.1f}"
 
 
+def cut_offs():
+    """What the rankers' default cut costs the MLP, on folds that keep identical rows together."""
+    for name in REGISTRY:
+        table, cells = load_table(name), []
+        for selectors, top in ((RANKERS[:4], None), (["info-gain"], "log2")):
+            options = {"classifiers": ["mlp"], "folds": 3, "top": top}
+            (group,) = compare_selectors(table, selectors=selectors, **options).groups
+            accuracy = {each.selector: 100 * each.mean["accuracy"] for each in group.entries}
+            whole = accuracy["all-features"]
+            cells += [
+                f"{accuracy[each.selector] - whole:+.2f} ({np.mean(each.features):,.0f})"
+                for each in group.picks[1:]
+            ]
+        yield name, f"{whole:.2f} ({len(table.features):,})", *cells
+
+
 PEERS = {
     "rankers": ("Against scikit-learn's discrete mutual information", rankers),
     "weka": ("Against Weka", weka),
@@ -185,7 +203,7 @@ PEERS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*PEERS, "growth"])
+    parser.add_argument("parts", nargs="*", default=[*PEERS, "growth", "cut"])
     parser.add_argument("--rough-python", default=sys.executable)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")
@@ -195,6 +213,9 @@ if __name__ == "__main__":
             if part == "growth":
                 columns = "Method", "11,000 rows", "110,000 rows", "Ratio"
                 print_table("Seconds on 1,844 features", columns, growth())
+            elif part == "cut":
+                columns = "Table", "All features", *RANKERS[:4], "info-gain, log2"
+                print_table("Accuracy in percent (features kept)", columns, cut_offs())
             else:
                 title, rows = PEERS[part]
                 print_table(title, COLUMNS, rows(loaded, options))

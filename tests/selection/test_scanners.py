@@ -63,11 +63,11 @@ def test_a_line_for_each_verdict_by_file_name(compare):
     comparison = compare(
         "File name,Scanner,Verdict,Seconds",
         "a.apk,Safe AV,malware,1",
-        "a.apk,Other,yes,",
+        "a.apk,Other,yes,N/A",
         r"C:\apps\b.apk,safe av,undetected,2",
         "c.apk,Safe AV,clean,3",
         "c.apk,Other,yes,",
-        "one/d.apk,Safe AV,malware,4",
+        "one/d.apk,Safe AV,malware,4.0E+00",
         "two/d.apk,Safe AV,benign,5",
     )
     assert (comparison.matched_by, summary(comparison)) == ("file name", EXPECTED)

@@ -19,8 +19,9 @@ from apkjury.tables.identity import row_hashes
 from apkjury.training.randomness import stream
 
 NETWORK_STEPS, NETWORK_BATCH = 2_000, 200
-# Above this share of cells that are not 0, scikit-learn is quicker on dense rows.
+# Above this share of cells that are not 0, these models are quicker on dense rows.
 DENSE_SHARE = 0.05
+_QUICKER_DENSE = ("poly-svm", "rbf-svm", "decision-tree", "neural-network")
 
 _MODELS: dict[str, Callable[[], Any]] = {
     "linear-svm": lambda: LinearSVC(dual=False),
@@ -47,18 +48,23 @@ def baseline_scores(
     rows = _sample(labels, svm_rows, rng) if isinstance(model, SVC) else np.arange(len(labels))
     keys = row_hashes(values)[rows] + labels[rows].astype(np.uint64)
     _, first, weights = np.unique(keys, return_index=True, return_counts=True)
-    rows = rows[first]
+    values, labels = values[rows[first]], labels[rows[first]]
 
     if "random_state" in model.get_params():
         model.set_params(random_state=int(rng.integers(1 << 31)))
     if isinstance(model, MLPClassifier):
-        epochs = NETWORK_STEPS // math.ceil(len(rows) / NETWORK_BATCH)
+        epochs = NETWORK_STEPS // math.ceil(len(labels) / NETWORK_BATCH)
         model.set_params(max_iter=min(max(epochs, 10), 200))
+    if name == "boosted-trees":
+        # No leaf could hold the rows of a rarer feature, yet each would be counted at every split.
+        rows_having = np.bincount(values.indices, minlength=values.shape[1])
+        columns = np.flatnonzero(rows_having >= min(model.min_samples_leaf, rows_having.max()))
+        values, test = values[:, columns], test[:, columns]
     crowded = values.nnz > DENSE_SHARE * math.prod(values.shape)
-    dense = name == "boosted-trees" or (crowded and isinstance(model, SVC | MLPClassifier))
+    dense = name == "boosted-trees" or (crowded and name in _QUICKER_DENSE)
     form = csr_array.toarray if dense else _narrow_indices
 
-    model.fit(form(values[rows]), labels[rows], sample_weight=weights)
+    model.fit(form(values), labels, sample_weight=weights)
     if hasattr(model, "predict_proba"):
         return np.asarray(model.predict_proba(form(test))[:, MALWARE])
     return sigmoid(model.decision_function(form(test)))
@@ -66,10 +72,10 @@ def baseline_scores(
 
 def _sample(labels: Ints, most: int, rng: np.random.Generator) -> Ints:
     """At most so many rows, with the classes in proportion and neither missing."""
-    benign, malware = (rng.permutation(np.flatnonzero(labels == c)) for c in (BENIGN, MALWARE))
-    of_malware = min(max(1, round(most * len(malware) / len(labels))), most - 1)
     if len(labels) <= most:
         return np.arange(len(labels))
+    benign, malware = (rng.permutation(np.flatnonzero(labels == c)) for c in (BENIGN, MALWARE))
+    of_malware = min(max(1, round(most * len(malware) / len(labels))), most - 1)
     return np.concatenate([benign[: most - of_malware], malware[:of_malware]])
 
 

@@ -18,6 +18,7 @@ from apkjury.metrics import proportion
 from apkjury.results.scanners import Rates, Scanner, ScannerComparison
 from apkjury.tables.frames import read_frame
 from apkjury.tables.labels import parse_labels
+from apkjury.tables.numbers import NumberColumn
 from apkjury.tables.screening import is_label_name
 from apkjury.tables.table import Table
 from apkjury.tables.wording import about, listed
@@ -46,7 +47,8 @@ def compare_scanners(sheet: PathLike, table: Table, flagged: Bools) -> ScannerCo
     frame = read_frame(sheet)
     with about(sheet):
         matched_by, lines, rows = match_apps(frame, table)
-        scanners, ignored = _by_line(frame) if _names_scanners(frame) else _by_column(frame)
+        names = columns_named(frame, "scanner", "engine", "product", "antivirus")
+        scanners, ignored = _by_line(frame, names[0]) if names else _by_column(frame)
         require(
             scanners,
             "It has no column of verdicts (malware or benign, 1 or 0) headed by a scanner's name.",
@@ -58,12 +60,7 @@ def compare_scanners(sheet: PathLike, table: Table, flagged: Bools) -> ScannerCo
     return ScannerComparison(matched_by, results, tuple(notes))
 
 
-def _names_scanners(frame: pl.DataFrame) -> bool:
-    return bool(columns_named(frame, "scanner", "engine", "product", "antivirus"))
-
-
-def _by_line(frame: pl.DataFrame) -> tuple[list[_Verdicts], list[str]]:
-    names = columns_named(frame, "scanner", "engine", "product", "antivirus")[0]
+def _by_line(frame: pl.DataFrame, names: pl.Series) -> tuple[list[_Verdicts], list[str]]:
     verdicts = columns_named(frame, "verdict", "detected", "result")
     require(verdicts, f"Beside the column {names.name!r} it needs one called verdict.")
     said = _verdicts(verdicts[0])
@@ -131,9 +128,10 @@ def _verdicts(cells: pl.Series) -> Ints:
 def _seconds(cells: pl.Series | None, lines: int) -> Floats:
     if cells is None or cells.null_count() == lines:
         return np.full(lines, np.nan)
-    require(cells.dtype.is_numeric(), f"The column {cells.name!r} must hold plain numbers.")
-    seconds = cells.cast(pl.Float64).to_numpy()
-    require(not ((seconds < 0) | np.isinf(seconds)).any(), f"{cells.name!r} holds no real times.")
+    column = NumberColumn(cells)
+    require(not column.counts[1], f"The column {cells.name!r} must hold plain numbers.")
+    seconds = column.values(None)
+    require(not (seconds < 0).any(), f"The column {cells.name!r} holds a negative time.")
     return seconds
 
 
