@@ -5,7 +5,7 @@ import pytest
 from deploy.intruders import Caller
 from deploy.staging import PATIENCE, SMALL, assert_same_detector, until
 
-from apkjury import UserError, load_detector, load_table, simulate, train
+from apkjury import Merged, Strategy, UserError, load_detector, load_table, simulate, train
 from apkjury.deploy import flower, invite, revoke, serve, wire
 from apkjury.deploy.ledger import Ledger
 from apkjury.federation.coordinator import Coordinator
@@ -13,6 +13,11 @@ from apkjury.federation.messages import Train, Update
 from apkjury.training.survey import Survey
 
 ALL = {"a": {}, "b": {}, "c": {}}
+
+
+class FirstSiteOnly(Strategy):
+    def merge(self, replies, state):
+        return Merged(replies.updates[0])
 
 
 def crash_in_round(monkeypatch, number):
@@ -36,8 +41,9 @@ def crash_in_round(monkeypatch, number):
         {"strategy": "median", "model": "dbn"},
         {"strategy": "fedprox", "model": "svm", "hidden": None, "select": "cfs"},
         {"strategy": "jury", "trusted": "c", "threshold": 0.3, "min_rows": 30},
+        {"strategy": FirstSiteOnly()},
     ],
-    ids=lambda options: options["strategy"],
+    ids=["dw-fedavg", "dbn", "svm", "trusted", "own strategy"],
 )
 def test_other_strategies_models_and_selection_equal_the_simulation(stage, options):
     options = options | {"trusted": stage.tables.get(options.get("trusted"))}

@@ -15,8 +15,8 @@ from apkjury.errors import UserError
 
 
 @contextmanager
-def listening(app: ASGIApp, address: Address, identity: Path) -> Iterator[None]:
-    """Serve over TLS until the block ends."""
+def listening(app: ASGIApp, address: Address, identity: Path) -> Iterator[Address]:
+    """Serve over TLS until the block ends. Yields the address in numbers."""
     config = uvicorn.Config(
         app,
         ssl_certfile=identity,
@@ -40,7 +40,7 @@ def listening(app: ASGIApp, address: Address, identity: Path) -> Iterator[None]:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield
+            yield Address(*listener.getsockname()[:2])
         finally:
             server.should_exit = server.force_exit = True
             for connection in list(server.server_state.connections):

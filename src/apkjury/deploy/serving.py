@@ -15,12 +15,13 @@ from apkjury.deploy.account import account_of
 from apkjury.deploy.address import Address
 from apkjury.deploy.checkpoint import CHECKPOINT, Checkpoint, Run
 from apkjury.deploy.cohort import SiteCohort
+from apkjury.deploy.feature_list import FeatureSource, as_sources, feature_list
 from apkjury.deploy.gate import Gate
 from apkjury.deploy.listener import listening
-from apkjury.deploy.membership import SERVER_IDENTITY, Federation, Register
+from apkjury.deploy.membership import REGISTER, SERVER_IDENTITY, Federation, Register
 from apkjury.deploy.vetting import vet_terms
 from apkjury.detector.detector import Detector
-from apkjury.detector.file import encode_detector, load_detector
+from apkjury.detector.file import encode_detector
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.federation.coordinator import Coordinator
@@ -28,6 +29,7 @@ from apkjury.federation.plan import Plan, make_plan
 from apkjury.federation.preparation import prepare
 from apkjury.federation.settings import FederationSettings
 from apkjury.federation.standing import Standing
+from apkjury.federation.strategies.base import Strategy
 from apkjury.files import PathLike, check_writable
 from apkjury.metrics import measure
 from apkjury.progress import Progress, log, silent
@@ -38,7 +40,6 @@ from apkjury.tables.load import TableLike, input_paths, load_table
 from apkjury.tables.table import Table
 from apkjury.training.run import Trained
 
-FeatureSource = TableLike | Detector
 DEADLINE_SECONDS, MIN_COVERAGE = 300.0, 0.5
 
 
@@ -47,6 +48,7 @@ def serve(
     *,
     features: FeatureSource | Sequence[TableLike],
     output: PathLike | None = None,
+    strategy: str | Strategy = "jury",
     trusted: TableLike | None = None,
     listen: str | None = None,
     deadline: float = DEADLINE_SECONDS,
@@ -63,18 +65,16 @@ def serve(
     """
     register, stored = Register(folder), Path(folder) / CHECKPOINT
     federation = register.current()
-    single = isinstance(features, str) or not isinstance(features, Sequence)
-    sources: list[Any] = [features] if single else list(features)  # type: ignore[arg-type]
+    sources = as_sources(features)
     if output:
-        tables = [each for each in (*sources, trusted) if each and not isinstance(each, Detector)]
-        own = [register.path, Path(folder) / SERVER_IDENTITY]
-        check_writable(output, [*own, *input_paths(tables)])
-        require(Path(output).resolve() != stored.resolve(), f"{output} is the run's checkpoint.")
+        _check_output(output, Path(folder), [*sources, trusted])
     require(0 < deadline < math.inf, "--deadline must be above 0.")
     require(0 <= min_coverage <= 1, "--min-coverage must lie between 0 and 1.")
-    settings = FederationSettings(**options)
-    plan = _plan(settings, trusted, federation)
-    listed, complete = _feature_list(sources, settings, progress)
+    own_strategy = None if isinstance(strategy, str) else strategy
+    name = strategy if isinstance(strategy, str) else type(strategy).__name__
+    settings = FederationSettings(strategy=name, **options)
+    plan = _plan(settings, own_strategy, trusted, federation)
+    listed, complete = feature_list(sources, settings, progress)
     run = Run(plan.settings.recorded(), _checksum(listed), _trusted_checksum(plan.trusted))
     resumed = None if restart else _resumable(stored, run)
     names = resumed.names if resumed else tuple(federation.invited)
@@ -87,8 +87,8 @@ def serve(
     vet_terms(terms)
 
     gate, address = Gate(register, names), Address.parse(listen or federation.address)
-    with listening(gate.app, address, Path(folder) / SERVER_IDENTITY):
-        log.info(f"Listening on {address}.")
+    with listening(gate.app, address, Path(folder) / SERVER_IDENTITY) as bound:
+        log.info(f"Listening on {bound}.")
         cohort = SiteCohort(gate, register, names, terms, deadline, quorum)
         if resumed:
             log.info(f"Resuming after round {len(resumed.standing.rounds)}.")
@@ -151,7 +151,19 @@ class _Rounds:
         return checkpoint
 
 
-def _plan(settings: FederationSettings, trusted: TableLike | None, federation: Federation) -> Plan:
+def _check_output(output: PathLike, folder: Path, data: Sequence[FeatureSource | None]) -> None:
+    tables = [each for each in data if not (each is None or isinstance(each, Detector))]
+    check_writable(output, [folder / REGISTER, folder / SERVER_IDENTITY, *input_paths(tables)])
+    is_checkpoint = Path(output).resolve() == (folder / CHECKPOINT).resolve()
+    require(not is_checkpoint, f"{output} is the run's checkpoint.")
+
+
+def _plan(
+    settings: FederationSettings,
+    strategy: Strategy | None,
+    trusted: TableLike | None,
+    federation: Federation,
+) -> Plan:
     require(not settings.all_rows, "Sites keep their test rows out of training: no --all-rows.")
     require(not settings.date_column, "Each site names its own --date-column, when it joins.")
     require(
@@ -162,6 +174,7 @@ def _plan(settings: FederationSettings, trusted: TableLike | None, federation: F
     return make_plan(
         # How the coordinator reads its own files is no business of the sites'.
         replace(settings, label=None, positive=None, drop=(), keep=()),
+        strategy=strategy,
         trusted=None if trusted is None else load_table(trusted),
         usual_jurors="clients" if federation.jurors else "none",
     )
@@ -179,29 +192,7 @@ def _for_sites(plan: Plan, cohort: SiteCohort) -> Plan:
     log.info(f"Every site insists on privacy, so the run is one with --epsilon {epsilon:g}.")
     jurors = "none" if plan.settings.jurors == "clients" else plan.settings.jurors
     settings = replace(plan.settings, epsilon=epsilon, delta=delta, jurors=jurors)
-    return make_plan(settings, trusted=plan.trusted)
-
-
-def _feature_list(
-    sources: Sequence[FeatureSource], settings: FederationSettings, progress: Progress
-) -> tuple[tuple[Feature, ...], bool]:
-    """The features, and whether they are all those of extracted apps."""
-    tables = [each for each in sources if not (isinstance(each, Detector) or _is_detector(each))]
-    if len(tables) < len(sources):
-        require(len(sources) == 1, "--features takes one detector, or any number of tables.")
-        require(not (settings.drop or settings.keep), "--drop and --keep go with a table.")
-        return load_detector(sources[0]).features, False  # type: ignore[arg-type]
-    reading = {name: getattr(settings, name) for name in ("label", "positive", "drop", "keep")}
-    table = load_table(*tables, **reading, labelled=False, progress=progress)
-    return table.features, table.complete
-
-
-def _is_detector(source: TableLike) -> bool:
-    """A safetensors file begins with the length of its JSON header."""
-    if isinstance(source, Table) or not Path(source).is_file():
-        return False
-    with Path(source).open("rb") as file:
-        return file.read(10)[4:] == b'\0\0\0\0{"'
+    return make_plan(settings, strategy=plan.strategy, trusted=plan.trusted)
 
 
 def _resumable(stored: Path, run: Run) -> Checkpoint | None:

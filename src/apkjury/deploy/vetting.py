@@ -16,7 +16,7 @@ from apkjury.training.recipes import Recipe, recipe_for
 
 MAX_SITES, MAX_ROUNDS, MAX_EPOCHS, MAX_BATCH = 1_000, 10_000, 1_000, 8_192
 MAX_FEATURES, MAX_LAYERS, MAX_UNITS, MAX_PARAMETERS = 2_000_000, 16, 8_192, 50_000_000
-MAX_SUSPECTS = 64
+MAX_SUSPECTS, MAX_NAME = 64, 80
 
 
 class Refusal(UserError):
@@ -48,7 +48,8 @@ def vet_terms(terms: Terms) -> None:
         reason = f"a site accepts at most {most:,} {what}"
         insist(count <= most, reason, f"The run has {count:,} {what}, and {reason}.")
     sound = terms.features and 0 <= terms.index < terms.sites and 0 <= terms.min_coverage <= 1
-    insist(sound, "the terms are malformed")
+    name = terms.settings.strategy  # a site prints it
+    insist(sound and name.isprintable() and len(name) <= MAX_NAME, "the terms are malformed")
 
 
 def vet_request(request: Request, terms: Terms) -> None:

@@ -34,8 +34,8 @@ def serve_view(result: ServeResult) -> Iterator[Block]:
     ]
     if private:
         yield (
-            f"Trained privately: {', '.join(private)}. A private site sends no labels or test "
-            "figures, and its count of rows is noisy. It can run `apkjury evaluate` itself."
+            f"Trained privately: {', '.join(private)}. A private site sends no test figures, and "
+            "only a noisy count of its rows, which is shown as unlabelled."
         )
 
 

@@ -10,7 +10,7 @@ from apkjury.errors import require
 
 app = typer.Typer()
 
-CONSENT = groups._group(
+CONSENT = groups.option_group(
     "What this site allows",
     juror=(bool, "", "Judge other sites' unnamed models, and let them see this site's."),
     share_pairs=(bool, "", "Send counts of feature pairs, if the selection method needs them."),

@@ -10,7 +10,7 @@ from apkjury.cli.output import progress_bars, say, show
 
 app = typer.Typer()
 
-SITES = groups._group(
+SITES = groups.option_group(
     "Sites",
     listen=(str, "the federation's address", "HOST:PORT to listen on, behind NAT or a tunnel."),
     deadline=(float, "300", "Seconds to wait for a site's answer."),

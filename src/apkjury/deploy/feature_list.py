@@ -1,0 +1,47 @@
+"""The features that a federation trains on, from a detector or from tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from apkjury.detector.detector import Detector
+from apkjury.detector.file import load_detector
+from apkjury.errors import require
+from apkjury.features.feature import Feature
+from apkjury.progress import Progress
+from apkjury.tables.load import TableLike, load_table
+from apkjury.tables.table import Table
+from apkjury.training.settings import TrainSettings
+
+FeatureSource: TypeAlias = TableLike | Detector
+
+
+def as_sources(given: FeatureSource | Sequence[TableLike]) -> list[FeatureSource]:
+    return [given] if isinstance(given, str) or not isinstance(given, Sequence) else list(given)
+
+
+def feature_list(
+    sources: Sequence[FeatureSource], settings: TrainSettings, progress: Progress
+) -> tuple[tuple[Feature, ...], bool]:
+    """The features, and whether they are all those of extracted apps."""
+    tables: list[TableLike] = []
+    for source in sources:
+        if isinstance(source, Table):
+            tables.append(source)
+        elif isinstance(source, Detector) or _is_safetensors(Path(source)):
+            require(len(sources) == 1, "--features takes one detector, or any number of tables.")
+            require(not (settings.drop or settings.keep), "--drop and --keep go with a table.")
+            return load_detector(source).features, False
+        else:
+            tables.append(source)
+    reading = {name: getattr(settings, name) for name in ("label", "positive", "drop", "keep")}
+    table = load_table(*tables, **reading, labelled=False, progress=progress)
+    return table.features, table.complete
+
+
+def _is_safetensors(path: Path) -> bool:
+    """Such a file begins with the length of its JSON header, in eight bytes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10)[4:] == b'\0\0\0\0{"'
