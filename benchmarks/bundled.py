@@ -1,0 +1,63 @@
+"""The bundled detector beside boosted trees, with the same splits, threshold rule and probes.
+
+    APKJURY_APKS=~/apks python benchmarks/bundled.py
+
+The trees read every permission of the pooled tables. They run twice: with a column that a table
+lacks as a missing value, which tells them each row's table, and with it as absent.
+"""
+
+from functools import partial
+
+import numpy as np
+from measure import print_table
+from real_apps import cache_folder, fetch
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from apkjury.studies.bundled import figures, learning
+from apkjury.studies.bundled.rows import TABLES, Rows, load_permissions, split_rows
+from apkjury.studies.bundled.trial import SEEDS, run_trial
+from apkjury.triage.scanning import scan
+
+
+def learn_trees(rows, seed, unknown):
+    def inputs(some):
+        return np.where(some.known[some.tables] | some.values, some.values, np.float32(unknown))
+
+    trees = HistGradientBoostingClassifier(early_stopping=False, random_state=seed)
+    trees.fit(inputs(rows), rows.labels, sample_weight=rows.even_shares(rows.counts) * len(rows))
+    return lambda some: trees.predict_proba(inputs(some))[:, 1]
+
+
+def compare_with_trees():
+    rows = Rows.of(load_permissions())
+    splits = {seed: split_rows(rows, seed) for seed in SEEDS}
+    every_column = np.arange(len(rows.features))
+    models = {
+        "apkjury": (learning.learn, learning.chosen_columns(rows)),
+        "Trees, unknown as missing": (partial(learn_trees, unknown=np.nan), every_column),
+        "Trees, unknown as absent": (partial(learn_trees, unknown=0), every_column),
+    }
+    for name, (learn, columns) in models.items():
+        trials = [run_trial(learn, split, seed) for seed, split in splits.items()]
+        print_table(
+            f"{name}, over {len(trials)} seeds",
+            ["", *TABLES, "Mean"],
+            (
+                [figure, *map(figures.percent, [*values, values.mean()])]
+                for figure, values in figures.held_out_figures(trials, columns).items()
+            ),
+        )
+
+
+def scan_real_apps():
+    result = scan(*fetch(cache_folder()))
+    print_table(
+        f"Real benign apps, threshold {result.threshold:.3f}",
+        ["Package", "Version", "Score", "Verdict"],
+        ([app.package, app.version_name, f"{app.score:.3f}", app.verdict] for app in result.apps),
+    )
+
+
+if __name__ == "__main__":
+    scan_real_apps()
+    compare_with_trees()

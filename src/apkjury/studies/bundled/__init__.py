@@ -1,0 +1,1 @@
+"""The bundled detector: its rows, training, measurements and card."""
