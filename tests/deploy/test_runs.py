@@ -168,7 +168,7 @@ def test_one_private_site_among_others(stage):
     stage.found(jurors=True)
     sites = {site: {"juror": True, "share_pairs": True} for site in "abc"}
     sites["b"]["epsilon"] = 4.0
-    run, joined = stage.run(sites, select="cfs", fpr=0.1)
+    run, joined = stage.run(sites, select="cfs", fpr=0.1, hidden=None)
     result = run.result
     assert [record.merged for record in result.rounds] == [3, 3, 3]
     assert (result.sites["b"].privacy.epsilon, result.sites["b"].coverage) == (4, None)
@@ -200,6 +200,7 @@ def test_no_crash_or_new_run_renews_a_budget(stage, monkeypatch, said):
 
 def test_sites_that_all_insist_on_privacy_make_a_private_run(stage):
     stage.found("ab")
-    run, _ = stage.run({"a": {"epsilon": 3.0}, "b": {"epsilon": 5.0}})
+    run, _ = stage.run({"a": {"epsilon": 3.0}, "b": {"epsilon": 5.0}}, hidden=None)
+    assert run.result.rounds[-1].merged == 2
     assert run.result.privacy.epsilon == 5
     assert run.detector.card.metrics is None

@@ -22,13 +22,12 @@ from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Sco
 from apkjury.federation.settings import FederationSettings
 from apkjury.network.network import Network
 from apkjury.network.scaling import Scaling
-from apkjury.training.recipes import recipe_for
 from apkjury.training.splits import split_rows
 
 TABLE = synthetic_sample(300)
 WIDTH = len(TABLE.features)
 SETTINGS = FederationSettings(hidden=(8,), rounds=2)
-RECIPE = recipe_for(SETTINGS, federated=True)
+RECIPE = SETTINGS.local_recipe()
 INPUTS = Inputs(np.arange(WIDTH), Scaling(np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32)))
 NETWORK = RECIPE.network(WIDTH, 0)
 TRAIN = Train(0, INPUTS, NETWORK, RECIPE.descent)

@@ -13,7 +13,6 @@ from apkjury.federation.messages import Request, Train
 from apkjury.federation.private_client import PrivateClient, Spending
 from apkjury.federation.settings import FederationSettings
 from apkjury.tables.table import Table
-from apkjury.training.recipes import recipe_for
 
 
 class Ledger(Stored):
@@ -51,7 +50,7 @@ class Budget:
             settings = replace(settings, **{name: getattr(ledger, name) for name in pinned})
             self._client = PrivateClient(table, settings, ledger.spent)
         else:
-            recipe = recipe_for(settings, federated=True)
+            recipe = settings.local_recipe()
             epochs, batch = recipe.epochs, recipe.descent.batch
             settings = replace(settings, epochs=epochs, batch=batch)
             assert settings.epsilon

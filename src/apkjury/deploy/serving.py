@@ -1,10 +1,10 @@
 """Coordinating a federation across machines: the simulator's round loop, with sites."""
 
+import dataclasses
 import hashlib
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,7 @@ def serve(
     return Trained(trained.detector, replace(trained.result, notes=(*trained.result.notes, *notes)))
 
 
-@dataclass
+@dataclasses.dataclass
 class _Rounds:
     cohort: SiteCohort
     features: tuple[Feature, ...]
@@ -192,7 +192,8 @@ def _for_sites(plan: Plan, cohort: SiteCohort) -> Plan:
     log.info(f"Every site insists on privacy, so the run is one with --epsilon {epsilon:g}.")
     jurors = "none" if plan.settings.jurors == "clients" else plan.settings.jurors
     settings = replace(plan.settings, epsilon=epsilon, delta=delta, jurors=jurors)
-    return make_plan(settings, strategy=plan.strategy, trusted=plan.trusted)
+    private = make_plan(settings, strategy=plan.strategy, trusted=plan.trusted)
+    return dataclasses.replace(private, recipe=plan.recipe)  # the model that the sites agreed to
 
 
 def _resumable(stored: Path, run: Run) -> Checkpoint | None:

@@ -12,7 +12,7 @@ from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Req
 from apkjury.federation.preparation import MAX_PAIRED_FEATURES
 from apkjury.network.network import Network, parameter_count
 from apkjury.training.fit import DIVERGED
-from apkjury.training.recipes import Recipe, recipe_for
+from apkjury.training.recipes import Recipe
 
 MAX_SITES, MAX_ROUNDS, MAX_EPOCHS, MAX_BATCH = 1_000, 10_000, 1_000, 8_192
 MAX_FEATURES, MAX_LAYERS, MAX_UNITS, MAX_PARAMETERS = 2_000_000, 16, 8_192, 50_000_000
@@ -34,7 +34,7 @@ def insist(condition: object, reason: str, advice: str = "") -> None:
 
 def vet_terms(terms: Terms) -> None:
     """The coordinator calls this too, to learn at once what no site would accept."""
-    recipe = recipe_for(terms.settings, federated=True)
+    recipe = terms.settings.local_recipe()
     limits = {
         "sites": (terms.sites, MAX_SITES),
         "features": (len(terms.features), MAX_FEATURES),
@@ -59,7 +59,7 @@ def vet_request(request: Request, terms: Terms) -> None:
         _vet_columns(request.columns, len(terms.features))
         insist(len(request.columns) <= MAX_PAIRED_FEATURES, "it was asked for too many pairs")
         return
-    recipe = recipe_for(terms.settings, federated=True)
+    recipe = terms.settings.local_recipe()
     _vet_inputs(request.inputs, len(terms.features))
     _vet_network(request.network, len(request.inputs.columns), recipe)
     insist(_has_sane_numbers(request), "the request holds an impossible number")
