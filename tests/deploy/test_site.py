@@ -26,7 +26,7 @@ from apkjury.training.splits import split_rows
 
 TABLE = synthetic_sample(300)
 WIDTH = len(TABLE.features)
-SETTINGS = FederationSettings(hidden=(8,), rounds=2)
+SETTINGS = FederationSettings(hidden=(8,), rounds=2, batch=64)
 RECIPE = SETTINGS.local_recipe()
 INPUTS = Inputs(np.arange(WIDTH), Scaling(np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32)))
 NETWORK = RECIPE.network(WIDTH, 0)
