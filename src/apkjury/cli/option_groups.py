@@ -11,6 +11,8 @@ from apkjury.cli.options import Drop, Keep, Label, Positive
 
 Command = Callable[..., None]
 
+_COMMA_LISTS = ("hidden", "sets", "strategies", "faults", "partitions")
+
 
 def takes(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
     """Give a command these options. Those that the user sets arrive in its `**options`."""
@@ -35,7 +37,7 @@ def takes(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
 
 
 def _parsed(name: str, value: Any) -> Any:
-    if name not in ("hidden", "sets"):
+    if name not in _COMMA_LISTS:
         return tuple(value) if isinstance(value, list) else value
     items = tuple(item.strip() for item in value.split(",") if item.strip())
     if name == "hidden" and not all(item.isdecimal() for item in items):
@@ -43,7 +45,7 @@ def _parsed(name: str, value: Any) -> Any:
     return tuple(map(int, items)) if name == "hidden" else items
 
 
-def _group(panel: str, **options: tuple[type, str, str]) -> dict[str, Any]:
+def option_group(panel: str, **options: tuple[type, str, str]) -> dict[str, Any]:
     """Each option is its type, the default to show, and its help."""
     return {
         name: Annotated[
@@ -60,7 +62,7 @@ def _group(panel: str, **options: tuple[type, str, str]) -> dict[str, Any]:
 
 
 READING = {"label": Label, "positive": Positive, "drop": Drop, "keep": Keep}
-MODEL = _group(
+MODEL = option_group(
     "Model",
     model=(str, "mlp", "mlp, dbn or svm."),
     recipe=(str, "default", "default, or the paper's."),
@@ -71,28 +73,28 @@ MODEL = _group(
     optimizer=(str, "", "sgd or adam."),
     momentum=(float, "", "Momentum for SGD."),
 )
-FEATURES = _group(
+FEATURES = option_group(
     "Features",
     select=(str, "", "A method of `apkjury select` that chooses the features."),
     top=(str, "", "How many features a ranker keeps: a number, or log2."),
     sets=(str, "", "Use only these feature sets, separated by commas."),
     min_rows=(int, "", "Leave out features found in fewer training rows."),
 )
-OPERATING_POINT = _group(
+OPERATING_POINT = option_group(
     "Threshold",
     threshold=(float, "0.5", "Flag scores above this."),
     fpr=(float, "", "Set the threshold for this false-positive rate on validation rows."),
     holdout=(float, "0.2 where needed", "The share of training rows kept for validation."),
 )
-TESTING = _group(
+TESTING = option_group(
     "Testing",
     split=(str, "random", "random, grouped (identical rows stay together) or date."),
     test_share=(float, "0.2", "The share of rows held out for the test."),
     date_column=(str, "", "The dates for --split date."),
     malware_share=(float, "0.01", "The share of malware at which precision is also given."),
 )
-FINAL = _group("Testing", all_rows=(bool, "", "After the test, train again on all rows."))
-FEDERATION = _group(
+FINAL = option_group("Testing", all_rows=(bool, "", "After the test, train again on all rows."))
+FEDERATION = option_group(
     "Federation",
     rounds=(int, "20", "Rounds of training."),
     strategy=(
@@ -107,7 +109,7 @@ FEDERATION = _group(
     epsilon=(float, "", "Train each client with differential privacy, at this total."),
     delta=(float, "1e-5", "The delta that goes with --epsilon."),
 )
-CLIENTS = _group(
+CLIENTS = option_group(
     "Simulated clients",
     clients=(int, "10", "How many."),
     dropout=(float, "0", "The chance that a client misses a round."),
@@ -116,7 +118,7 @@ CLIENTS = _group(
     fault_start=(int, "1", "The round in which the fault begins."),
     fault_lies=(bool, "", "Faulty clients also lie about rows, accuracy and votes."),
 )
-SCENARIO = _group(
+SCENARIO = option_group(
     "Simulated clients",
     partition=(str, "iid", "iid, dirichlet:ALPHA, size:SPREAD, column:NAME or tables."),
     fault=(

@@ -25,7 +25,6 @@ from apkjury.network.rbm import pretrain
 from apkjury.network.trainer import logits
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
-from apkjury.training.recipes import recipe_for
 from apkjury.training.splits import split_rows
 from apkjury.training.survey import Survey
 
@@ -57,7 +56,7 @@ class Client:
         self, index: int, table: Table, settings: FederationSettings, test: Table | None = None
     ) -> None:
         self.index, self.settings = index, settings
-        self.recipe = recipe_for(settings, federated=True)
+        self.recipe = settings.local_recipe()
         split = split_rows(table, settings, settings.validation_share(), "validation")
         kept = table.values[split.kept] if len(split.kept) < len(table) else table.values
         self.training = Part(kept, table.labels[split.kept])

@@ -76,8 +76,8 @@ class FaultyClient:
     def answer(self, request: Request, pulse: Pulse) -> object:
         active = is_active(request, self._settings)
         if active and isinstance(request, Train):
-            # A faulty client has no reason to follow the strategy's corrections.
-            request = msgspec.structs.replace(request, balance=False)
+            # A faulty client has no reason to follow the strategy's instructions.
+            request = msgspec.structs.replace(request, cautious=False)
         reply = (self._poisoned if active else self._honest).answer(request, pulse)
         if active and isinstance(request, Train) and isinstance(reply, Update):
             reply = msgspec.structs.replace(reply, parameters=self._tamper(request, reply))

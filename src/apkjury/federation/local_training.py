@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from apkjury.arrays import UNLABELLED, Floats, Ints, Sparse
+from apkjury.arrays import UNLABELLED, Ints, Sparse
 from apkjury.federation import self_training
 from apkjury.federation.messages import Train
 from apkjury.federation.settings import FederationSettings
@@ -12,8 +12,8 @@ from apkjury.network.network import Network
 from apkjury.network.trainer import Trainer
 from apkjury.training.recipes import Recipe
 
-MAX_IMPORTANCE = 32.0
-SCARCE = 0.15
+# A class is scarce below this part of the rows that the federation's mix would give it.
+SCARCE = 0.35
 
 
 def train_locally(
@@ -34,26 +34,17 @@ def train_locally(
         rows = np.arange(len(labels))
     if not count:
         return start, 0
-    importance, reach = None, 1.0
-    if request.balance:
-        by_class, reach = _balance(labels[rows], request.malware_share)
-        importance = by_class[labels]
-    trainer = Trainer(start, values, recipe.targets(labels), request.descent, importance=importance)
+    trainer = Trainer(start, values, recipe.targets(labels), request.descent)
     trainer.run_epochs(recipe.epochs_for(len(rows)), rng, rows, pulse)
     network = trainer.network
-    if reach < 1:
-        network = start.with_parameters(
-            start.parameters + reach * (network.parameters - start.parameters)
-        )
+    if request.cautious and (reach := _reach(labels[rows], request.malware_share)) < 1:
+        update = network.parameters - start.parameters
+        network = start.with_parameters(start.parameters + reach * update)
     return network, count
 
 
-def _balance(labels: Ints, malware_share: float) -> tuple[Floats, float]:
-    """Class weights that give the federation's mix, and how much of its update a client keeps.
-
-    With next to none of a class, nothing stops a client from forgetting that class.
-    """
+def _reach(labels: Ints, malware_share: float) -> float:
+    """How much of its update a client keeps. One that is short of a class tends to forget it."""
     counts = np.bincount(labels, minlength=2) + 0.5
     expected = np.array([1 - malware_share, malware_share]) * len(labels) + 0.5
-    reach = min(1.0, float(np.sqrt(counts / (SCARCE * expected)).min()))
-    return np.minimum(expected / counts, MAX_IMPORTANCE), reach
+    return float(np.sqrt(counts / (SCARCE * expected)).min())

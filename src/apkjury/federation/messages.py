@@ -43,8 +43,8 @@ class Train(msgspec.Struct, frozen=True, tag=True):
     report_accuracy: bool = False
     malware_share: float = 0.5
     """Of the whole federation's labelled rows."""
-    balance: bool = False
-    """Whether the client should correct for its own share of malware differing from that."""
+    cautious: bool = False
+    """Whether a client with far less of a class than that should shorten its update."""
     pretrain_layer: int | None = None
     """A layer to train without labels, in place of the whole network."""
 

@@ -10,7 +10,7 @@ from apkjury.federation.strategies.base import Strategy
 from apkjury.federation.strategies.names import strategy_named
 from apkjury.selection.methods import check_method
 from apkjury.tables.table import Table
-from apkjury.training.recipes import Recipe, recipe_for
+from apkjury.training.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def make_plan(
             "feature values were limited to the range 0 to 1."
         )
     settings = replace(settings, holdout=holdout, jurors=jurors)
-    return Plan(settings, strategy, recipe_for(settings, federated=True), trusted, tuple(notes))
+    return Plan(settings, strategy, settings.local_recipe(), trusted, tuple(notes))
 
 
 def _choose_jurors(

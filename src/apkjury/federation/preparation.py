@@ -45,7 +45,7 @@ def prepare(
     counted = None if settings.epsilon else survey
     columns, notes = candidate_columns(features, counted, settings, complete=complete)
     if settings.select:
-        numeric = columns[~(np.isin(survey.low, (0, 1)) & np.isin(survey.high, (0, 1)))[columns]]
+        numeric = columns[~survey.is_flag[columns]]
         require(
             not len(numeric),
             "Selecting across clients works from counts, and so on 0/1 features only. Use --drop "

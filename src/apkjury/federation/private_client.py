@@ -16,7 +16,6 @@ from apkjury.federation.settings import FederationSettings
 from apkjury.network.trainer import Trainer
 from apkjury.results.document import Record
 from apkjury.tables.table import Table
-from apkjury.training.recipes import recipe_for
 from apkjury.training.survey import Survey
 
 CLIP = 1.0
@@ -48,7 +47,7 @@ class PrivateClient:
         labelled = np.flatnonzero(table.labels != UNLABELLED)
         self._rows = Part(table.values[labelled], table.labels[labelled])
         self._settings, self._record, self._noise = settings, record, SecretNoise()
-        self._recipe = recipe_for(settings, federated=True)
+        self._recipe = settings.local_recipe()
         if spent is None:
             count = len(labelled) + self._noise.laplace(1 / (COUNT_SHARE * settings.epsilon))
             # Two digits are all that the noise leaves, and let similar clients share a calibration.

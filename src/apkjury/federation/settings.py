@@ -4,6 +4,7 @@ import math
 from typing import Literal, TypeAlias, get_args
 
 from apkjury.errors import require
+from apkjury.training.recipes import Recipe, recipe_for
 from apkjury.training.settings import TrainSettings, require_choice, require_count, require_share
 
 Jurors: TypeAlias = Literal["clients", "trusted", "none"]
@@ -28,6 +29,10 @@ class FederationSettings(TrainSettings, frozen=True, kw_only=True):
             require_choice("jurors", self.jurors, get_args(Jurors))
         require(0 < self.participation <= 1, "--participation must be above 0 and at most 1.")
         require(self.epsilon is None or 0 < self.epsilon < math.inf, "--epsilon must be above 0.")
+
+    def local_recipe(self) -> Recipe:
+        """How each client trains in a round."""
+        return recipe_for(self, federated=True, private=bool(self.epsilon))
 
 
 class SimulationSettings(FederationSettings, frozen=True, kw_only=True):

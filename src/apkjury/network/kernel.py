@@ -65,6 +65,24 @@ def _layer(flat: Floats, layout: Layout, layer: int) -> Floats:
 
 
 @compiled
+def copy_layers(flat: Floats, packed: Floats, layout: Layout, into_packed: bool) -> None:
+    """Copy between a `Network`'s parameters and their padded form."""
+    start = 0
+    for layer in range(len(layout.starts)):
+        inputs, units = layout.sizes[layer], layout.sizes[layer + 1]
+        narrow, wide = matrix(flat, start, inputs + 1, units), _layer(packed, layout, layer)
+        start += narrow.size
+        for row in range(inputs + 1):
+            wide_row = row if row < inputs else len(wide) - 1
+            if into_packed:
+                for unit in range(units):
+                    wide[wide_row, unit] = narrow[row, unit]
+            else:
+                for unit in range(units):
+                    narrow[row, unit] = wide[wide_row, unit]
+
+
+@compiled
 def _units(flat: Floats, layout: Layout, layer: int, batch: Ints) -> Floats:
     """A value for each row of the batch and each unit that the layer feeds."""
     rows = padded(len(batch))

@@ -8,7 +8,7 @@ from apkjury.arrays import Floats, Ints, Sparse
 from apkjury.network import kernel
 from apkjury.network.descent import Descent
 from apkjury.network.matrices import Regrouped, Rows, aligned_zeros
-from apkjury.network.network import Network, split_layers
+from apkjury.network.network import Network, parameter_count
 from apkjury.network.vectors import LANES
 
 # Enough rows for a call to outweigh its overhead, and few enough for Ctrl-C to be felt at once.
@@ -27,6 +27,9 @@ class _Packed:
         if values.shape[1] != network.sizes[0]:
             raise ValueError(f"{values.shape[1]} columns given to {network.sizes[0]} inputs")
         self._network, self._data = network, Rows.of(values)
+        # Indexing this checks row numbers, which the kernel does not.
+        self._every_row = np.arange(values.shape[0], dtype=np.int64)
+        self._count = parameter_count(network.sizes)
         self._widths = [network.sizes[0], *map(round_up, network.sizes[1:])]
         widths = np.array(self._widths, np.int64)
         counts = (widths[:-1] + 1) * widths[1:]
@@ -44,18 +47,10 @@ class _Packed:
     def load(self, parameters: Floats) -> None:
         self._pack(parameters, self._weights)
 
-    def _pairs(self, flat: Floats, packed: Floats) -> list[tuple[Floats, Floats]]:
-        """Views of the same weights or biases in both layouts."""
-        pairs = []
-        layers = split_layers(flat, self._network.sizes), split_layers(packed, self._widths)
-        for layer, wide in zip(*layers, strict=True):
-            rows, units = layer.shape
-            pairs += [(layer[:-1], wide[: rows - 1, :units]), (layer[-1], wide[-1, :units])]
-        return pairs
-
     def _pack(self, flat: Floats, packed: Floats) -> None:
-        for source, target in self._pairs(flat, packed):
-            target[:] = source
+        if flat.shape != (self._count,):
+            raise ValueError(f"expected {self._count} parameters, got {flat.shape}")
+        kernel.copy_layers(np.require(flat, np.float32, ["C", "W"]), packed, self._layout, True)
 
     def _room(self, batch: int) -> kernel.Room:
         size = round_up(batch) * sum(self._widths[1:])
@@ -64,8 +59,7 @@ class _Packed:
 
     def logits(self, rows: Ints | None = None) -> Floats:
         """The output for some rows, or for all."""
-        every = np.arange(len(self._data.starts) - 1, dtype=np.int64)
-        rows = every if rows is None else every[rows]
+        rows = self._every_row if rows is None else self._every_row[rows]
         out, room = np.empty(len(rows), np.float32), self._scoring_room
         kernel.forward(self._weights, self._layout, self._data, rows, SCORING_BATCH, room, out)
         return out
@@ -104,7 +98,6 @@ class Trainer(_Packed):
     ) -> None:
         super().__init__(network, values)
         self._batch, self._steps = descent.batch, 0
-        self._every_row = np.arange(values.shape[0], dtype=np.int64)
         self._targets, self._importance = np.ones((2, values.shape[0]), np.float32)
         self._targets[:] = targets
         self._importance[:] = 1 if importance is None else importance
@@ -131,9 +124,8 @@ class Trainer(_Packed):
     @property
     def network(self) -> Network:
         """The network as it stands."""
-        parameters = np.empty_like(self._network.parameters)
-        for target, source in self._pairs(parameters, self._weights):
-            target[:] = source
+        parameters = np.empty(self._count, np.float32)
+        kernel.copy_layers(parameters, self._weights, self._layout, False)
         return self._network.with_parameters(parameters)
 
     def set_rate(self, rate: float) -> None:
@@ -155,7 +147,7 @@ class Trainer(_Packed):
         room = self._room(min(self._batch, len(rows)))
         for done in range(0, epochs, epochs_per_order):
             count = min(epochs_per_order, epochs - done)
-            order = np.concatenate([rng.permutation(rows) for _ in range(count)])
+            order = rng.permuted(np.tile(rows, (count, 1)), axis=1).ravel()
             starts = np.arange(count)[:, None] * len(rows) + np.arange(0, len(rows), self._batch)
             bounds = np.append(starts, len(order))
             for first in range(0, starts.size, steps_per_call):

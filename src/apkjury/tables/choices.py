@@ -76,9 +76,8 @@ def _matched(option: str, patterns: Sequence[str], columns: Sequence[Feature]) -
     found: set[int] = set()
     for pattern in patterns:
         matches = matching(pattern, columns)
-        if not matches:
+        if not matches and pattern != NON_APK:
             hint = suggestion(pattern, [column.spelling for column in columns])
-            hint = " An app's file gives every feature here." if pattern == NON_APK else hint
             raise UserError(f"{option} {pattern} matches no column.{hint}")
         found.update(matches)
     return found

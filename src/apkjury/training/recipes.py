@@ -78,8 +78,8 @@ _RECIPES = {
     ("mlp", "paper"): Recipe((200, 100, 50), Descent(rate=0.01, batch=32), epochs=32),
     ("dbn", "default"): replace(
         _TUNED,
-        hidden=(128, 32),
-        descent=Descent(0.01, 64, "adam"),
+        hidden=(64, 32),
+        descent=Descent(0.015, 64, "adam"),
         activation="sigmoid",
         pretrain_epochs=3,
     ),
@@ -90,13 +90,19 @@ ROUND_EPOCHS, ROUND_STEPS = 3, (48, 400)
 SGD_RATE, ADAM_RATE = 0.1, 0.001
 
 
-def recipe_for(settings: TrainSettings, *, federated: bool = False) -> Recipe:
+def recipe_for(
+    settings: TrainSettings, *, federated: bool = False, private: bool = False
+) -> Recipe:
     """The named recipe, with whatever the settings override."""
     key = settings.model, settings.recipe
     require(key in _RECIPES, f"Neither paper gives a recipe for --model {settings.model}.")
     recipe = _RECIPES[key]
     if federated and settings.recipe == "default":
         recipe = replace(recipe, epochs=ROUND_EPOCHS, steps=ROUND_STEPS)
+    if private and settings.recipe == "default":
+        # Noise falls on every parameter at every step, so few of both do best.
+        descent = replace(recipe.descent, rate=0.01, batch=256)
+        recipe = replace(recipe, hidden=recipe.hidden[-1:], descent=descent, epochs=1, steps=None)
     if settings.epochs is not None:
         recipe = replace(recipe, epochs=settings.epochs, steps=None)
     if settings.hidden is not None:

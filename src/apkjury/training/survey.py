@@ -7,16 +7,19 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Floats, Ints, Sparse
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats, Ints, Sparse
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.features.sets import columns_in_sets
 from apkjury.network.scaling import Scaling
+from apkjury.selection.counts import Counts
+from apkjury.selection.rankers import info_gain
 from apkjury.training.settings import TrainSettings
 
 USUAL_FIRINGS = 64
 RARE_SHARE, RARE_ROWS = 0.005, 2
 WIDEST_UNPRUNED = 10_000
+ROWS_PER_FEATURE, KEPT_FEATURES = 4, (100, 5_000)
 ROWS_AT_ONCE = 1 << 14
 
 
@@ -55,6 +58,11 @@ class Survey(msgspec.Struct, frozen=True):
         """The share of rows in which each feature fires."""
         return np.asarray(self.fired.sum(axis=0) / max(1, self.rows.sum()), np.float32)
 
+    @property
+    def is_flag(self) -> Bools:
+        """Whether each feature ranges over 0 and 1."""
+        return np.isin(self.low, (0, 1)) & np.isin(self.high, (0, 1))
+
     def scaling(self, damp: bool) -> Scaling:
         firings = float(self.prevalence.sum())
         damped = damp and firings > USUAL_FIRINGS
@@ -85,7 +93,8 @@ def candidate_columns(
         return columns, []
     survey.require_both_classes()
     least = settings.min_rows or 0
-    if not least and (complete or len(columns) > WIDEST_UNPRUNED):
+    pruning = not least and (complete or len(columns) > WIDEST_UNPRUNED)
+    if pruning:
         # Measured against the smaller class, whose marks are rare in the table as a whole.
         least = max(RARE_ROWS, math.ceil(RARE_SHARE * survey.rows[:UNLABELLED].min()))
     common = columns[survey.fired.sum(axis=0)[columns] >= least]
@@ -94,6 +103,14 @@ def candidate_columns(
         (survey.low < survey.high)[common].any(),
         "Every feature has the same value in all training rows, so there is nothing to learn.",
     )
-    rare = len(columns) - len(common)
-    note = f"Left out {rare:,} features that occur in fewer than {least} training rows."
-    return common, [note] if rare else []
+    notes = []
+    if rare := len(columns) - len(common):
+        notes.append(f"Left out {rare:,} features that occur in fewer than {least} training rows.")
+    most = int(np.clip(survey.labelled // ROWS_PER_FEATURE, *KEPT_FEATURES))
+    if pruning and not settings.select and len(common) > most:
+        # Apps refer to tens of thousands of methods, among which a network drowns.
+        counts = Counts(survey.rows[:UNLABELLED], survey.fired[:UNLABELLED, common], None)
+        gain = np.where(survey.is_flag[common], info_gain(counts), np.inf)
+        common = np.sort(common[np.argsort(-gain, kind="stable")[:most]])
+        notes.append(f"Kept the {most:,} most informative features; --min-rows overrides this.")
+    return common, notes

@@ -10,13 +10,18 @@ from apkjury.federation.strategies.base import Round
 Findings: TypeAlias = dict[str, Floats]
 
 # Trust is whole up to the first value of each pair, and gone from the second.
-LOSS_RATIO = 1.3, 2.0
+LOSS_RATIO = 1.3, 2.3
 WORSENING = 1.1, 1.5
 TRIGGER_LOSS = 0.4, 0.9
+NORM_RATIO = 2.5, 4.0
 OPPOSITION = 0.2, 0.35
-NORM_RATIO = 2.5, 5.0
 LIKENESS = 0.12, 0.3
+
 SUSPECTS = 3
+FEWEST_FOR_DIRECTIONS = 5
+# Honest clients with the same unusual data are alike too, so likeness alone never excludes.
+TRUST_IF_ALIKE = 0.3
+MODEST_NORM = 0.6
 
 
 def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
@@ -24,23 +29,22 @@ def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
     # The last candidate is the model that the round began with.
     candidates = [*replies.updates, np.zeros_like(replies.updates[0])]
     votes = replies.judge(candidates, _suspects(replies, norms), reputation)
-    # The median vote on each question, from the jurors who did not abstain.
     verdicts = {
         question: np.median(cast, axis=0)
         for question, each in enumerate(votes.transpose(2, 0, 1))
         if len(cast := each[~np.isnan(each[:, 0])])
     }
     findings = {}
-    if by_class := [verdicts.pop(label) for label in (BENIGN, MALWARE) if label in verdicts]:
+    if by_class := [verdicts[label] for label in (BENIGN, MALWARE) if label in verdicts]:
         losses, before = np.split(np.mean(by_class, axis=0), [-1])
         findings["the jurors find its model much worse than the others"] = np.maximum(
             _trust(losses / np.median(losses), LOSS_RATIO), _trust(losses / before, WORSENING)
         )
-    if verdicts:
-        probes = verdicts.values()
-        excess = np.max(
-            [each[:-1] - max(np.median(each[:-1]), each[-1]) for each in probes], axis=0
-        )
+    probes = [losses for question, losses in verdicts.items() if question > MALWARE]
+    if probes and MALWARE in verdicts:
+        rises = np.array(probes) - verdicts[MALWARE]
+        usual = np.maximum(np.median(rises[:, :-1], axis=1), rises[:, -1])
+        excess = (rises[:, :-1] - usual[:, None]).max(axis=0)
         findings["one added feature makes its model miss malware"] = _trust(excess, TRIGGER_LOSS)
     return findings
 
@@ -53,27 +57,24 @@ def _suspects(replies: Round, norms: Floats) -> Ints:
     return np.argsort(np.median(moved, axis=0) - moved.max(axis=0), kind="stable")[:SUSPECTS]
 
 
-def from_geometry(updates: Floats, norms: Floats, *, alone: bool) -> Findings:
-    """`alone` is for a jury without jurors, which must suspect more."""
-    ratio = norms / max(np.median(norms), 1e-30)
+def from_geometry(updates: Floats, norms: Floats) -> Findings:
+    """For a jury without votes."""
+    count, ratio = len(updates), norms / max(float(np.median(norms)), 1e-30)
     findings = {"its update is much larger than the others": _trust(ratio, NORM_RATIO)}
-    count = len(updates)
-    if count < 3:
+    if count < FEWEST_FOR_DIRECTIONS:
         return findings
-    # Many clients are compared on a part of the parameters, so that the cost grows with their number.
+    # Many clients are compared on a part of the parameters, which keeps the cost linear.
     part = np.ascontiguousarray(updates[:, :: 1 + count // 64])
     products = (part @ part.T).astype(np.float64)
     lengths = np.sqrt(np.maximum(products.diagonal(), 1e-30))
     cosines = (products / lengths / lengths[:, None])[~np.eye(count, dtype=bool)].reshape(count, -1)
-    agreement = np.quantile(cosines, 0.5, axis=1, method="higher")
-    opposition = np.where(agreement < 0, np.median(agreement) - agreement, 0)
-    findings["its update runs against the others"] = _trust(opposition, OPPOSITION)
-    if alone:
-        likeness = cosines.max(axis=1)
-        findings["its update is oddly like another's"] = _trust(
-            likeness - np.median(likeness), LIKENESS
-        )
-    return findings
+    agreement, likeness = np.median(cosines, axis=1), cosines.max(axis=1)
+    opposition = (np.median(agreement) - agreement) * (agreement < 0)
+    oddness = (likeness - np.median(likeness)) * (ratio > MODEST_NORM)
+    return findings | {
+        "its update runs against the others": _trust(opposition, OPPOSITION),
+        "its update is oddly like another's": np.maximum(_trust(oddness, LIKENESS), TRUST_IF_ALIKE),
+    }
 
 
 def _trust(measure: Floats, bounds: tuple[float, float]) -> Floats:

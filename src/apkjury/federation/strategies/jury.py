@@ -11,10 +11,10 @@ from apkjury.federation.messages import Train
 from apkjury.federation.strategies import evidence
 from apkjury.federation.strategies.base import Merged, Round, State, Strategy
 
-RECOVERY, RELAPSE = 0.5, 0.2
-ROWS_CAP, NORM_CAP = 3.0, 2.5
+RECOVERY, RELAPSE = 0.5, 0.1
+ROWS_CAP, NORM_CAP = 2.0, 2.5
 MOMENTUM = 0.6
-DISCOUNTED = 0.5
+DISCOUNTED, OFFENCE = 0.5, 0.3
 
 
 class Jury(Strategy):
@@ -22,20 +22,19 @@ class Jury(Strategy):
 
     def instruct(self, request: Train) -> Train:
         # Without this, an honest client with little malware looks like one that hides it.
-        return replace(request, balance=True)
+        return replace(request, cautious=True)
 
     def merge(self, replies: Round, state: State) -> Merged:
         clients, updates = replies.clients, replies.updates
         reputation = state.get("reputation", np.ones(replies.cohort_size)).copy()
         norms = np.sqrt(np.einsum("ij,ij->i", updates, updates)).astype(np.float64)
-        findings = evidence.from_geometry(updates, norms, alone=replies.judge is None)
-        if replies.judge is not None:
-            findings |= evidence.from_jurors(replies, norms, reputation)
+        findings = evidence.from_jurors(replies, norms, reputation) if replies.judge else {}
+        findings = findings or evidence.from_geometry(updates, norms)
         trust = np.min(list(findings.values()), axis=0)
 
         # Trust is lost at once, and regained more slowly after each offence.
         offences = state.get("offences", np.zeros(replies.cohort_size)).copy()
-        offences[clients] += trust < DISCOUNTED
+        offences[clients] += trust < OFFENCE
         before, recovery = reputation[clients], RECOVERY * RELAPSE ** offences[clients]
         reputation[clients] = np.minimum(trust, before + recovery * (trust - before))
         say = reputation[clients] * np.minimum(replies.rows, ROWS_CAP * np.median(replies.rows))

@@ -1,0 +1,146 @@
+"""Strategies x faults x partitions over seeds: what `apkjury compare strategies` does."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from apkjury.errors import require
+from apkjury.federation.faults import STRENGTHS, Fault
+from apkjury.federation.partitions import partition_named
+from apkjury.federation.settings import SimulationSettings
+from apkjury.federation.simulation import USUAL_CLIENTS
+from apkjury.federation.strategies.base import Strategy, minority
+from apkjury.federation.strategies.names import STRATEGIES, strategy_named
+from apkjury.files import PathLike
+from apkjury.progress import Progress, silent
+from apkjury.results.federation import SimulateResult
+from apkjury.results.strategies import Outcome, StrategyComparison
+from apkjury.studies.runs import Run, run_all
+from apkjury.tables.load import TableLike, load_table
+from apkjury.training.settings import require_count
+
+USUAL_FAULTS = ("label-flip", "hide-malware", "sign-flip")
+USUAL_PARTITIONS = ("iid", "dirichlet:0.5")
+FAULTY_SHARE = 0.3
+_FAULT_OPTIONS = ("faulty", "fault_start", "fault_lies")
+
+
+def compare_strategies(
+    *data: TableLike,
+    strategies: Sequence[str | Strategy] = tuple(STRATEGIES),
+    faults: Sequence[str] = USUAL_FAULTS,
+    partitions: Sequence[str] = USUAL_PARTITIONS,
+    seeds: int = 3,
+    seed: int = 0,
+    trusted: TableLike | None = None,
+    resume: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> StrategyComparison:
+    """Run each strategy without a fault and with each fault, beside fault-free FedAvg.
+
+    On a seed, all strategies have the same rows, clients and initial weights. `options` are those
+    of `simulate`; by default 30% of the clients are faulty.
+    """
+    require_count("seeds", seeds)
+    require_count("threads", threads)
+    strategies = tuple(STRATEGIES) if "all" in strategies else strategies
+    faults = tuple(STRENGTHS) if "all" in faults else [each for each in faults if each != "none"]
+    strategies = [*strategies, *["fedavg"] * ("fedavg" not in strategies)]
+    rules = [strategy_named(each) if isinstance(each, str) else each for each in strategies]
+    for fault in faults:
+        Fault.named(fault)
+    for partition in partitions:
+        partition_named(partition)
+    faulty = minority(options.get("clients") or USUAL_CLIENTS, FAULTY_SHARE)
+    for_faults = {"faulty": faulty} | {k: options.pop(k) for k in _FAULT_OPTIONS if k in options}
+    require(
+        for_faults["faulty"] or not faults, "Faults need --faulty above 0, or 3 or more clients."
+    )
+    for_jury = {"jurors": options.pop("jurors", None), "trusted": trusted and load_table(trusted)}
+    settings = SimulationSettings(**options)
+    needed = any(rule.needs_accuracy for rule in rules)
+    holdout = settings.validation_share(needed=needed)
+
+    table, start = settings.load(*data, progress=progress), time.perf_counter()
+    common = {k: v for k, v in options.items() if k not in ("label", "positive", "drop", "keep")}
+    cells = list(product(partitions, range(len(rules)), (None, *faults)))
+    runs = [
+        Run(
+            table,
+            common
+            | {
+                "partition": partition,
+                "strategy": strategies[rule],
+                "holdout": holdout,
+                "seed": number,
+            }
+            | (for_jury if rules[rule].uses_jurors else {})
+            | (for_faults | {"fault": fault} if fault else {}),
+        )
+        for partition, rule, fault in cells
+        for number in range(seed, seed + seeds)
+    ]
+    results = run_all(runs, resume=resume, threads=threads, progress=progress)
+    by_cell = {cell: results[i * seeds : (i + 1) * seeds] for i, cell in enumerate(cells)}
+    fedavg = strategies.index("fedavg")
+    notes = [f"Every strategy held out {holdout:.0%} of each client's rows."] if holdout else []
+    return StrategyComparison(
+        sources=table.sources,
+        notes=(*table.notes, *notes),
+        settings=options | for_faults | {"holdout": holdout, "jurors": for_jury["jurors"]},
+        seeds=tuple(range(seed, seed + seeds)),
+        outcomes=tuple(outcome(by_cell[cell], by_cell[cell[0], fedavg, None]) for cell in cells),
+        seconds=time.perf_counter() - start,
+    )
+
+
+def outcome(results: Sequence[SimulateResult], baseline: Sequence[SimulateResult]) -> Outcome:
+    """The figures of some seeds' runs, paired with the baseline's."""
+
+    def figures(name: str, runs: Sequence[SimulateResult] = results) -> tuple[float, ...]:
+        values = [getattr(run.metrics, name) for run in runs]
+        require(None not in values, "The test rows hold one class only. Raise --test-share.")
+        return tuple(values)
+
+    changes = np.subtract(figures("accuracy"), figures("accuracy", baseline))
+    backdoors = [run.backdoor_success for run in results if run.backdoor_success is not None]
+    shut_out = [low for run in results for low in _shut_out(run)]
+    settings = results[0].settings
+    return Outcome(
+        strategy=settings["strategy"],
+        partition=settings["partition"],
+        fault=settings.get("fault"),
+        accuracy=figures("accuracy"),
+        recall=figures("recall"),
+        fpr=figures("fpr"),
+        change=fmean(changes),
+        change_interval=mean_interval(changes.tolist()),
+        recall_change=fmean(figures("recall")) - fmean(figures("recall", baseline)),
+        backdoor_success=fmean(backdoors) if backdoors else None,
+        shut_out=fmean(shut_out) if shut_out else None,
+    )
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval of the mean."""
+    if len(values) < 2:
+        return None
+    margin = float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
+    return fmean(values) - margin, fmean(values) + margin
+
+
+def _shut_out(run: SimulateResult) -> Iterator[bool]:
+    """For each honest client in the last round, whether its weight was that low."""
+    last, settings = run.rounds[-1], run.settings
+    if last.weights and settings["participation"] == 1:
+        rows = [client.benign + client.malware for client in run.clients]
+        for client, weight, own in zip(run.clients, last.weights, rows, strict=True):
+            if not client.fault and client.name not in last.absent:
+                yield weight < own / sum(rows) / 4
