@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from apkjury.studies.bundled import figures, learning
 from apkjury.studies.bundled.rows import TABLES, Rows, load_permissions, split_rows
-from apkjury.studies.bundled.trial import SEEDS, run_trial
+from apkjury.studies.bundled.trial import SEEDS, trial_of
 from apkjury.triage.scanning import scan
 
 
@@ -38,7 +38,9 @@ def compare_with_trees():
         "Trees, unknown as absent": (partial(learn_trees, unknown=0), every_column),
     }
     for name, (learn, columns) in models.items():
-        trials = [run_trial(learn, split, seed) for seed, split in splits.items()]
+        trials = [
+            trial_of(learn(split.training, seed), split, seed) for seed, split in splits.items()
+        ]
         print_table(
             f"{name}, over {len(trials)} seeds",
             ["", *TABLES, "Mean"],

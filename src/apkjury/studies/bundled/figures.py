@@ -37,7 +37,7 @@ def held_out_figures(trials: Sequence[Trial], columns: Ints) -> dict[str, Floats
     return {name: np.mean(np.asarray(values), axis=0) for name, values in by_trial.items()}
 
 
-def left_out_figures(learn: Learner, split: Split, seed: int) -> Floats:
+def left_out_rates(learn: Learner, split: Split, seed: int) -> Floats:
     """Classes x tables: the rates on each table, of a model that never met that table."""
     trials = (left_out_trial(learn, split, table, seed) for table in range(len(TABLES)))
     return np.column_stack([trial.rates()[:, table] for table, trial in enumerate(trials)])

@@ -18,6 +18,7 @@ TABLES = ("drebin", "kronodroid", "md46k", "naticusdroid", "tuandromd")
 FEWEST_APPS = 50
 HELD_OUT_SHARE = 0.2
 OFFERED_SHARE = 0.3
+"""The share of groups offered to each held-out side: more than it holds, so that it fills."""
 
 
 def load_permissions(progress: Progress = silent) -> Table:
@@ -72,6 +73,11 @@ class Rows:
         shares = self.even_shares(self.counts) * among
         drawn = self.take(rng.choice(len(self), apps, p=shares / shares.sum()))
         return replace(drawn, counts=np.ones(apps, np.int64))
+
+    def prevalence(self) -> Floats:
+        """Tables x features: the share of apps that have each."""
+        apps = self.counts * (self.tables == np.arange(len(self.known))[:, None])
+        return np.asarray(apps / apps.sum(axis=1, keepdims=True) @ self.values, np.float32)
 
     def shares(self, chosen: Bools) -> Floats:
         """Classes x tables: the share of apps that are chosen, or NaN where there are none."""

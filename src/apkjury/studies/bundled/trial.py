@@ -15,7 +15,7 @@ from apkjury.training.randomness import stream
 SEEDS = range(5)
 """The settings were chosen on the validation rows of other seeds, 100 to 103."""
 VALIDATION_FPR = 0.005
-"""Half of the 1% that is promised, since one group of identical apps can use up the rest."""
+"""Half of the 1% that is aimed at, since one group of identical apps can use up the rest."""
 FEWEST_BENIGN = 1000
 """With fewer validation apps, a table's threshold would hang on one or two of them."""
 PADDED_ROWS = 10_000
@@ -58,15 +58,15 @@ class Trial:
         return np.asarray(self.rates(replace(malware, values=values))[MALWARE])
 
 
-def run_trial(learn: Learner, split: Split, seed: int) -> Trial:
-    score = learn(split.training, seed)
+def trial_of(score: Scorer, split: Split, seed: int) -> Trial:
+    """The trial of a model that has learnt from the split's training rows."""
     return Trial(score, threshold_of(score(split.validation), split.validation), split.test, seed)
 
 
 def left_out_trial(learn: Learner, split: Split, table: int, seed: int) -> Trial:
     """A trial in which one table has no part in the training or the threshold."""
     training, validation = (rows.take(rows.tables != table) for rows in split[:2])
-    return run_trial(learn, Split(training, validation, split.test), seed)
+    return trial_of(learn(training, seed), Split(training, validation, split.test), seed)
 
 
 def threshold_of(scores: Floats, rows: Rows) -> float:
