@@ -19,7 +19,7 @@ from apkjury.training.randomness import stream
 from apkjury.training.settings import TrainSettings
 from apkjury.training.splits import split_rows
 
-SEEDS = range(101, 106)
+SEEDS = range(201, 206)
 TABLES = ("drebin", "naticusdroid", "kronodroid")
 EVEN, SKEWED = "3 of 10, even", "3 of 10, Dirichlet 0.5"
 SCENARIOS = {
@@ -104,7 +104,11 @@ def jury():
 
 def jurors():
     for kind in ("trusted", "none"):
-        rows = (summary(name, scenario, jurors=kind) for name in TABLES for scenario in SCENARIOS)
+        rows = (
+            summary(name, scenario, jurors=kind)
+            for name in TABLES
+            for scenario in ((EVEN, SKEWED) if name == "kronodroid" else SCENARIOS)
+        )
         print_table(f"Jurors: {kind}", SUMMARY, rows)
 
 

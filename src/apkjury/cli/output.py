@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
+from apkjury.cli.pace import Pace, progress_lines
 from apkjury.progress import Progress, silent
 from apkjury.report.blocks import Block, printable
 
@@ -32,10 +33,13 @@ def show(result: Document, view: Callable[[Document], Iterable[Block]], as_json:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """Show a live bar for each task, where standard error is a terminal."""
+def progress_bars(*, long: bool = False) -> Iterator[Progress]:
+    """Show a live bar for each task, where standard error is a terminal.
+
+    Elsewhere, work that is `long` prints a line now and then, for whoever follows its log.
+    """
     if not sys.stderr.isatty():
-        yield silent
+        yield progress_lines(say) if long else silent
         return
 
     from rich import progress as rich
@@ -45,16 +49,19 @@ def progress_bars() -> Iterator[Progress]:
         rich.TextColumn("{task.description}", markup=False),
         rich.BarColumn(),
         rich.TaskProgressColumn(),
-        rich.TimeRemainingColumn(),
+        rich.TextColumn("{task.fields[left]}", "progress.remaining"),
         rich.TextColumn("{task.fields[detail]}", markup=False),
     )
     console = Console(stderr=True)
     with rich.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
-        tasks: dict[str, rich.TaskID] = {}
+        tasks: dict[str, tuple[rich.TaskID, Pace]] = {}
 
         def advance(task: str, done: int, total: int | None, detail: str = "") -> None:
             if task not in tasks:
-                tasks[task] = bars.add_task(printable(task), total=total, detail="")
-            bars.update(tasks[task], completed=done, total=total, detail=printable(detail))
+                bar = bars.add_task(printable(task), total=total, left="", detail="")
+                tasks[task] = bar, Pace()
+            bar, pace = tasks[task]
+            left = pace.time_left(done, total)
+            bars.update(bar, completed=done, total=total, left=left, detail=printable(detail))
 
         yield advance

@@ -36,6 +36,7 @@ class Coordinator:
         self._cohort, self._features, self._plan = cohort, features, plan
         self._settings = plan.settings
         self._trusted = None if plan.trusted is None else trusted_rows(plan.trusted, features)
+        self._has_jurors = plan.settings.jurors in ("clients", "trusted")
         self._blas = ThreadpoolController()
 
     def run_round(self, standing: Standing) -> Standing:
@@ -50,7 +51,7 @@ class Coordinator:
             answered, merged = set(inquiry.answered), Merged(np.zeros(1), None, standing.state)
             panel = Panel(inquiry, standing, self._settings, self._trusted)
             if len(clients):
-                judge = None if self._settings.jurors in (None, "none") else panel.judge
+                judge = panel.judge if self._has_jurors else None
                 replies = Round(before, clients, len(names), updates, rows, accuracies, judge)
                 merged = self._plan.strategy.merge(replies, standing.state)
         network = before.with_parameters(before.parameters + merged.step)
@@ -118,6 +119,14 @@ class Coordinator:
     def _request(self, standing: Standing) -> Train:
         number, strategy = len(standing.rounds), self._plan.strategy
         descent = self._plan.recipe.descent_at(number, self._settings.rounds)
-        model = standing.inputs, standing.network
-        request = Train(number, *model, descent, strategy.needs_accuracy, standing.malware_share)
+        request = Train(
+            number,
+            standing.inputs,
+            standing.network,
+            descent,
+            strategy.needs_accuracy,
+            standing.malware_share,
+            # To jurors, an honest client with little malware would look like one that hides it.
+            cautious=self._has_jurors,
+        )
         return strategy.instruct(request)

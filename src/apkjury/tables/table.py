@@ -1,5 +1,7 @@
 """The feature table."""
 
+import signal
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,6 +11,10 @@ import polars as pl
 from apkjury.arrays import Bools, Ints, Sparse
 from apkjury.features.feature import Feature
 from apkjury.results.document import Source
+
+# Importing Polars makes system calls restart after Ctrl-C, which a waiting thread then never feels.
+if sys.platform != "win32":
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 @dataclass(frozen=True, eq=False)

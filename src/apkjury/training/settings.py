@@ -85,8 +85,8 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     def recorded(self) -> dict[str, Any]:
         """The settings that are in use, for a result document."""
-        given = msgspec.structs.asdict(self).items()
-        return {name: value for name, value in given if value is not None and value != ()}
+        given = msgspec.structs.asdict(self) | {"threads": None}  # which changes no result
+        return {name: value for name, value in given.items() if value is not None and value != ()}
 
 
 def require_choice(name: str, value: object, choices: Any) -> None:

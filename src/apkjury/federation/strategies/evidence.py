@@ -10,18 +10,18 @@ from apkjury.federation.strategies.base import Round
 Findings: TypeAlias = dict[str, Floats]
 
 # Trust is whole up to the first value of each pair, and gone from the second.
-LOSS_RATIO = 1.3, 2.3
+LOSS_RATIO = 1.4, 2.4
 WORSENING = 1.1, 1.5
 TRIGGER_LOSS = 0.4, 0.9
 NORM_RATIO = 2.5, 4.0
 OPPOSITION = 0.2, 0.35
 LIKENESS = 0.12, 0.3
 
+QUORUM = 0.4
 SUSPECTS = 3
-FEWEST_FOR_DIRECTIONS = 5
+FEWEST_FOR_DIRECTIONS = 3
 # Honest clients with the same unusual data are alike too, so likeness alone never excludes.
 TRUST_IF_ALIKE = 0.3
-MODEST_NORM = 0.6
 
 
 def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
@@ -29,16 +29,19 @@ def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
     # The last candidate is the model that the round began with.
     candidates = [*replies.updates, np.zeros_like(replies.updates[0])]
     votes = replies.judge(candidates, _suspects(replies, norms), reputation)
+    # A question counts only where enough jurors answer it, so that a lone liar cannot decide it.
     verdicts = {
         question: np.median(cast, axis=0)
         for question, each in enumerate(votes.transpose(2, 0, 1))
-        if len(cast := each[~np.isnan(each[:, 0])])
+        if len(cast := each[~np.isnan(each[:, 0])]) > len(votes) * QUORUM
     }
     findings = {}
     if by_class := [verdicts[label] for label in (BENIGN, MALWARE) if label in verdicts]:
         losses, before = np.split(np.mean(by_class, axis=0), [-1])
+        # Not the median: cautious clients barely move, and with the faulty they can be most.
+        good = np.quantile(losses, 0.25)
         findings["the jurors find its model much worse than the others"] = np.maximum(
-            _trust(losses / np.median(losses), LOSS_RATIO), _trust(losses / before, WORSENING)
+            _trust(losses / good, LOSS_RATIO), _trust(losses / before, WORSENING)
         )
     probes = [losses for question, losses in verdicts.items() if question > MALWARE]
     if probes and MALWARE in verdicts:
@@ -70,7 +73,7 @@ def from_geometry(updates: Floats, norms: Floats) -> Findings:
     cosines = (products / lengths / lengths[:, None])[~np.eye(count, dtype=bool)].reshape(count, -1)
     agreement, likeness = np.median(cosines, axis=1), cosines.max(axis=1)
     opposition = (np.median(agreement) - agreement) * (agreement < 0)
-    oddness = (likeness - np.median(likeness)) * (ratio > MODEST_NORM)
+    oddness = likeness - np.median(likeness)
     return findings | {
         "its update runs against the others": _trust(opposition, OPPOSITION),
         "its update is oddly like another's": np.maximum(_trust(oddness, LIKENESS), TRUST_IF_ALIKE),

@@ -5,9 +5,7 @@ told how many are faulty. docs/strategies.md gives the reason for each step.
 """
 
 import numpy as np
-from msgspec.structs import replace
 
-from apkjury.federation.messages import Train
 from apkjury.federation.strategies import evidence
 from apkjury.federation.strategies.base import Merged, Round, State, Strategy
 
@@ -19,10 +17,6 @@ DISCOUNTED, OFFENCE = 0.5, 0.3
 
 class Jury(Strategy):
     uses_jurors = True
-
-    def instruct(self, request: Train) -> Train:
-        # Without this, an honest client with little malware looks like one that hides it.
-        return replace(request, cautious=True)
 
     def merge(self, replies: Round, state: State) -> Merged:
         clients, updates = replies.clients, replies.updates
