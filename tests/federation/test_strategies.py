@@ -1,0 +1,105 @@
+"""Each rule on tiny updates, against numbers worked by hand or a slow reference."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import trim_mean
+
+from apkjury import Round, UserError
+from apkjury.federation.strategies.names import strategy_named
+from apkjury.network.network import Network
+
+
+def merge(
+    name, updates, state=None, *, rows=None, accuracies=(), clients=None, size=None, votes=None
+):
+    updates = np.array(updates, np.float32)
+    count, width = updates.shape
+    replies = Round(
+        Network((width - 1, 1), np.zeros(width, np.float32)),
+        np.arange(count) if clients is None else np.array(clients),
+        size or count,
+        updates,
+        np.ones(count) if rows is None else np.array(rows, float),
+        np.array(accuracies),
+        None if votes is None else lambda *_: np.array(votes),
+    )
+    return strategy_named(name).merge(replies, state or {})
+
+
+def test_fedavg_weighs_by_rows():
+    merged = merge("fedavg", [[4, 0], [0, 8]], rows=[30, 10])
+    assert (merged.step.tolist(), merged.weights.tolist()) == ([3, 2], [0.75, 0.25])
+
+
+def test_dw_fedavg_rewards_a_rise_and_punishes_a_fall():
+    first = merge("dw-fedavg", np.eye(3), rows=[1, 5, 9], accuracies=[0.9, 0.8, 0.7])
+    assert first.weights == pytest.approx([1 / 3] * 3)
+    second = merge("dw-fedavg", np.eye(3), first.state, accuracies=[0.85, 0.8, 0.75])
+    assert second.step == pytest.approx(np.array([0.8, 1, 1.2]) / 3)
+    third = merge("dw-fedavg", np.eye(3), second.state, accuracies=[0.86, 0.9, 0.76])
+    assert third.weights == pytest.approx(second.weights)
+    # Client 1 is away; the others are compared with their own last round.
+    fourth = merge(
+        "dw-fedavg", np.eye(2), third.state, accuracies=[0.9, 0.7], clients=[0, 2], size=3
+    )
+    assert fourth.weights == pytest.approx([0.5, 0.5])
+
+
+def test_fedadam_follows_its_paper():
+    first = merge("fedadam:0.1", [[1, -2]])
+    second_moment = 0.99e-6 + 0.01 * np.array([1, 4])
+    assert first.step == pytest.approx(0.1 * np.array([0.1, -0.2]) / (second_moment**0.5 + 1e-3))
+    second = merge("fedadam:0.1", [[0, 0]], first.state)
+    expected = 0.1 * np.array([0.09, -0.18]) / ((0.99 * second_moment) ** 0.5 + 1e-3)
+    assert second.step == pytest.approx(expected)
+
+
+@given(st.integers(1, 12), st.integers(0, 99))
+def test_the_median_is_numpys(count, seed):
+    updates = np.random.default_rng(seed).standard_normal((count, 7), np.float32)
+    merged = merge("median", updates)
+    assert merged.weights is None and merged.step == pytest.approx(np.median(updates, axis=0))
+
+
+@given(st.integers(0, 99))
+def test_the_trimmed_mean_and_multi_krum_match_slow_references(seed):
+    updates = np.random.default_rng(seed).standard_normal((10, 6), np.float32)
+    assert merge("trimmed-mean", updates).step == pytest.approx(trim_mean(updates, 0.3), abs=1e-6)
+    scores = [sum(sorted(((u - v) ** 2).sum() for v in updates)[1:6]) for u in updates]
+    expected = updates[np.argsort(scores)[:7]].mean(axis=0)
+    assert merge("multi-krum", updates).step == pytest.approx(expected, abs=1e-6)
+
+
+def ballot(*losses):
+    """One juror's votes on each model and, last, on the round's starting model."""
+    return [[loss, loss] for loss in (*losses, 0.2)]
+
+
+def test_a_lying_juror_is_outvoted_and_trust_returns_slowly():
+    honest, lying = ballot(0.2, 0.2, 1.2), ballot(2.3, 2.3, 0.1)
+    first = merge("jury", np.eye(3), votes=[honest, lying, honest])
+    assert first.weights.tolist() == [0.5, 0.5, 0]
+    assert first.discounted == {2: "the jurors find its model much worse than the others"}
+    second = merge("jury", np.eye(3), first.state, votes=[ballot(0.2, 0.2, 0.2)])
+    assert second.weights == pytest.approx(np.array([1, 1, 0.05]) / 2.05)
+    assert second.step == pytest.approx(second.weights + 0.6 * first.step)
+    assert second.discounted == {2: "it has not yet regained trust"}
+
+
+def test_the_jury_caps_rows_and_update_sizes():
+    merged = merge("jury", np.diag([1, 1, 100]), rows=[10, 10, 1e6], votes=[ballot(0.2, 0.2, 0.2)])
+    assert merged.weights.tolist() == [0.25, 0.25, 0.5]
+    assert merged.step == pytest.approx([0.25, 0.25, 0.5 * 2.5])
+
+
+def test_when_every_juror_abstains_geometry_decides():
+    merged = merge("jury", np.diag([1, 1, 100]), votes=[ballot(np.nan, np.nan, np.nan)])
+    assert merged.discounted == {2: "its update is much larger than the others"}
+
+
+@pytest.mark.parametrize("name", ["fedavg:2", "dw-fedavg:1", "fedprox:x", "fedadam:-1", "jury:nan"])
+def test_a_wrong_parameter_is_refused(name):
+    with pytest.raises(UserError):
+        strategy_named(name)
