@@ -36,10 +36,16 @@ def takes(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def split_reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the options for `load_table` out of a command's."""
+    return {name: options.pop(name) for name in READING if name in options}
+
+
 def _parsed(name: str, value: Any) -> Any:
     if name not in _COMMA_LISTS:
         return tuple(value) if isinstance(value, list) else value
-    items = tuple(item.strip() for item in value.split(",") if item.strip())
+    text = value if isinstance(value, str) else ",".join(value)
+    items = tuple(item.strip() for item in text.split(",") if item.strip())
     if name == "hidden" and not all(item.isdecimal() for item in items):
         raise BadParameter("give whole numbers, such as 200,100,50.", param_hint="--hidden")
     return tuple(map(int, items)) if name == "hidden" else items
@@ -61,6 +67,10 @@ def option_group(panel: str, **options: tuple[type, str, str]) -> dict[str, Any]
     }
 
 
+def only(group: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: group[name] for name in names}
+
+
 READING = {"label": Label, "positive": Positive, "drop": Drop, "keep": Keep}
 MODEL = option_group(
     "Model",
@@ -76,10 +86,11 @@ MODEL = option_group(
 FEATURES = option_group(
     "Features",
     select=(str, "", "A method of `apkjury select` that chooses the features."),
-    top=(str, "", "How many features a ranker keeps: a number, or log2."),
-    sets=(str, "", "Use only these feature sets, separated by commas."),
+    top=(str, "its own rule", "How many features a ranker keeps: a number, or log2."),
+    sets=(list[str], "", "Use only these feature sets, such as sms-mms,location. Repeatable."),
     min_rows=(int, "", "Leave out features found in fewer training rows."),
 )
+SELECTING = only(FEATURES, "top", "sets")
 OPERATING_POINT = option_group(
     "Threshold",
     threshold=(float, "0.5", "Flag scores above this."),

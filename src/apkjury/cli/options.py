@@ -43,6 +43,13 @@ Keep = Annotated[
 DetectorOutput = Annotated[
     Path | None, Option("--output", "-o", help="Save the detector to this file.")
 ]
+Report = Annotated[
+    Path | None,
+    Option(metavar="FILE.html", help="Also write the result as one page, with charts."),
+]
+Resume = Annotated[
+    Path | None, Option(metavar="DIR", help="Keep finished work in this folder, and pick it up.")
+]
 Threshold = Annotated[
     float | None, Option(help="Flag scores above this.", show_default="the detector's")
 ]

@@ -1,21 +1,46 @@
-"""Saving a detector from a command: checked before training starts, written once it has ended."""
+"""A command's files: checked before the work starts, written once it has ended."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from apkjury.cli.output import say
+from apkjury.errors import require
+from apkjury.files import check_writable
 
 if TYPE_CHECKING:
     from apkjury.detector.detector import Detector
+    from apkjury.results.document import Result
 
 
-def check_output(output: Path | None, data: Iterable[str | Path | None]) -> None:
-    from apkjury.files import check_writable
+def check_outputs(
+    data: Iterable[str | Path | None], output: Path | None = None, report: Path | None = None
+) -> None:
+    """For a command that reads tables: `data` are its files and data set names."""
     from apkjury.tables.load import input_paths
 
+    inputs = input_paths([item for item in data if item])
     if output:
-        check_writable(output, input_paths([item for item in data if item]))
+        check_writable(output, inputs)
+    if output and report:
+        require(report.resolve() != output.resolve(), "--report and -o name the same file.")
+    check_report(report, inputs)
+
+
+def check_report(report: Path | None, inputs: Iterable[Path]) -> None:
+    if report:
+        check_writable(report, inputs)
+        # So that `--report *.apk`, with the name forgotten, does not replace the first app.
+        is_page = report.resolve().suffix.lower() in (".html", ".htm")
+        require(is_page, f"--report writes a web page, so name it .html, not {report}.")
+
+
+def save_report(result: "Result", report: Path | None) -> None:
+    if report:
+        from apkjury.report.html.writing import write_report
+
+        write_report(result, report)
+        say(f"Wrote the report to {report}.")
 
 
 def save(detector: "Detector", output: Path | None) -> None:

@@ -1,1 +1,1 @@
-"""Render a result document for a terminal or as HTML."""
+"""Render a result document for a terminal, as HTML or as Markdown."""

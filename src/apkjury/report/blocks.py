@@ -1,8 +1,11 @@
 """The pieces that a view is made of. They hold plain text, which each renderer escapes."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+_NUMBER = re.compile(r"[-+]?\d[-+\d,.%±*/() ]*|-?")
 
 
 @dataclass(frozen=True)
@@ -13,10 +16,39 @@ class Grid:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
+    marked: Container[int] = ()
+    """The rows that a page makes stand out."""
+
+    def is_numeric(self, column: int) -> bool:
+        return all(_NUMBER.fullmatch(row[column]) for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A headline figure."""
+
+    label: str
+    value: str
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    spec: dict[str, Any]
+    """In Vega-Lite. Users' text goes in its data only, where nothing is an expression."""
+    caption: str = ""
 
 
 Block: TypeAlias = Grid | str
 """A table or a paragraph."""
+PageBlock: TypeAlias = Block | Heading | Tile | Chart
+"""What an HTML page can also show."""
 
 
 def number(value: float | None, digits: int = 4) -> str:

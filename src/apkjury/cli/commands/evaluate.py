@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from apkjury.cli.options import Data, DetectorFile, Json, Label, Positive, Threshold
+from apkjury.cli.options import Data, DetectorFile, Json, Label, Positive, Report, Threshold
 from apkjury.cli.output import progress_bars, show
+from apkjury.cli.saving import check_outputs, save_report
 
 app = typer.Typer()
 
@@ -22,12 +23,14 @@ def command(
     ] = None,
     label: Label = None,
     positive: Positive = None,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Measure a detector on a labelled table."""
     from apkjury.report.views.training import evaluate_view
     from apkjury.training.evaluate import evaluate
 
+    check_outputs([data, detector, scanners], report=report)
     with progress_bars() as progress:
         result = evaluate(
             data,
@@ -39,4 +42,5 @@ def command(
             positive=positive,
             progress=progress,
         )
+    save_report(result, report)
     show(result, evaluate_view, as_json)

@@ -5,7 +5,7 @@ import typer
 
 from apkjury.cli.options import Data, DetectorFile, Json, Label, Positive, Threshold
 from apkjury.cli.output import progress_bars, say, show
-from apkjury.cli.saving import check_output
+from apkjury.cli.saving import check_outputs
 
 app = typer.Typer()
 
@@ -25,10 +25,12 @@ def command(
 ) -> None:
     """Score the rows of a table, labelled or not, with reasons."""
     from apkjury.report.views.training import predict_view
-    from apkjury.tables.write import write_frame
+    from apkjury.tables.write import check_table_path, write_frame
     from apkjury.training.evaluate import predict, prediction_frame
 
-    check_output(output, [data, detector])
+    if output:
+        check_table_path(output)
+    check_outputs([data, detector], output)
     with progress_bars() as progress:
         result = predict(
             data, detector, threshold=threshold, label=label, positive=positive, progress=progress

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from apkjury.cli.options import DetectorFile, Json, Threads
+from apkjury.cli.options import DetectorFile, Json, Report, Threads
 from apkjury.cli.output import progress_bars, say, show
+from apkjury.cli.saving import check_report, save_report
 from apkjury.errors import require
 from apkjury.progress import silent
 from apkjury.triage.cores import spare_blas_threads
@@ -36,6 +37,7 @@ def scan(
     form: Annotated[
         Format, typer.Option("--format", help="What to print.", case_sensitive=False)
     ] = Format.table,
+    report: Report = None,
     as_json: Json = False,
     threads: Threads = None,
 ) -> None:
@@ -44,11 +46,15 @@ def scan(
     The exit status is 1 if any app is suspicious, else 2 if any cannot be read, else 0.
     """
     spare_blas_threads()
+    from zipfile import is_zipfile
+
     from apkjury.report.scan_formats import sarif
     from apkjury.report.views.scan import scan_view
     from apkjury.triage import scanning
 
     require(not as_json or form in ("table", "json"), f"Choose --json or --format {form}.")
+    check_report(report, [*paths, detector] if detector else paths)
+    require(not (report and is_zipfile(report)), f"Cannot write {report}: it may be an app.")
     print_line = _line_printer(form)
     with progress_bars() as progress:
         result = scanning.scan(
@@ -59,6 +65,7 @@ def scan(
             progress=silent if print_line and sys.stdout.isatty() else progress,
             on_verdict=print_line,
         )
+    save_report(result, report)
     if form in (Format.table, Format.json):
         show(result, scan_view, as_json or form is Format.json)
     else:

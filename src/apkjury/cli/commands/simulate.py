@@ -3,9 +3,9 @@ from typing import Annotated, Any
 import typer
 
 from apkjury.cli import option_groups as groups
-from apkjury.cli.options import DetectorOutput, Json, Seed, Threads
+from apkjury.cli.options import DetectorOutput, Json, Report, Seed, Threads
 from apkjury.cli.output import progress_bars, show
-from apkjury.cli.saving import check_output, save
+from apkjury.cli.saving import check_outputs, save, save_report
 
 app = typer.Typer()
 
@@ -28,6 +28,7 @@ def command(
         typer.Argument(help="Table files or data set names.", show_default="a synthetic sample"),
     ] = None,
     output: DetectorOutput = None,
+    report: Report = None,
     as_json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -37,8 +38,9 @@ def command(
     from apkjury.federation.simulation import simulate
     from apkjury.report.views.federation import simulate_view
 
-    check_output(output, [*(data or ()), options.get("trusted")])
+    check_outputs([*(data or ()), options.get("trusted")], output, report)
     with progress_bars() as progress:
         run = simulate(*(data or ()), seed=seed, threads=threads, progress=progress, **options)
     save(run.detector, output)
+    save_report(run.result, report)
     show(run.result, simulate_view, as_json)

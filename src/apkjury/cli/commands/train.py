@@ -3,9 +3,9 @@ from typing import Any
 import typer
 
 from apkjury.cli import option_groups as groups
-from apkjury.cli.options import DetectorOutput, Json, PooledData, Seed
+from apkjury.cli.options import DetectorOutput, Json, PooledData, Report, Seed
 from apkjury.cli.output import progress_bars, show
-from apkjury.cli.saving import check_output, save
+from apkjury.cli.saving import check_outputs, save, save_report
 
 app = typer.Typer()
 
@@ -22,6 +22,7 @@ app = typer.Typer()
 def command(
     data: PooledData,
     output: DetectorOutput = None,
+    report: Report = None,
     as_json: Json = False,
     seed: Seed = 0,
     **options: Any,
@@ -30,8 +31,9 @@ def command(
     from apkjury.report.views.training import train_view
     from apkjury.training.train import train
 
-    check_output(output, data)
+    check_outputs(data, output, report)
     with progress_bars() as progress:
         run = train(*data, seed=seed, progress=progress, **options)
     save(run.detector, output)
+    save_report(run.result, report)
     show(run.result, train_view, as_json)

@@ -19,14 +19,22 @@ def membership_view(result: MembershipResult) -> Iterator[Block]:
 
 
 def serve_view(result: ServeResult) -> Iterator[Block]:
-    yield (
+    yield serve_summary(result)
+    yield clients_grid(result.clients, result.rounds)
+    if result.metrics.rows:
+        yield held_out_grid(result.metrics, None)
+    yield from serve_findings(result)
+
+
+def serve_summary(result: ServeResult) -> str:
+    return (
         f"{result.sources[0].name} trained on {result.training_rows:,} rows and "
         f"{result.features:,} features: {len(result.rounds)} rounds of "
         f"{result.settings['strategy']} in {result.train_seconds:.1f} s."
     )
-    yield clients_grid(result.clients, result.rounds)
-    if result.metrics.rows:
-        yield held_out_grid(result.metrics, None)
+
+
+def serve_findings(result: ServeResult) -> Iterator[str]:
     private = [
         f"{name} (epsilon {site.privacy.epsilon:g}, delta {site.privacy.delta:g})"
         for name, site in result.sites.items()

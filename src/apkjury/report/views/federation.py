@@ -11,17 +11,24 @@ CLIENTS_SHOWN = 20
 
 
 def simulate_view(result: SimulateResult) -> Iterator[Block]:
+    yield simulate_summary(result)
+    yield clients_grid(result.clients, result.rounds)
+    yield from baselines_view(result)
+    yield held_out_grid(result.metrics, result.unseen_metrics)
+    yield from simulate_findings(result)
+
+
+def simulate_summary(result: SimulateResult) -> str:
     last = result.rounds[-1]
-    yield (
+    return (
         f"{len(result.clients):,} clients trained on {result.training_rows:,} rows and "
         f"{result.features:,} features of {source_names(result.sources)}: {len(result.rounds)} "
         f"rounds of {result.settings['strategy']} in {result.train_seconds:.1f} s, with "
         f"{last.bytes_up / 1e6:.2f} MB up and {last.bytes_down / 1e6:.2f} MB down in the last."
     )
-    yield clients_grid(result.clients, result.rounds)
-    if any(client.federated for client in result.clients):
-        yield _baselines_grid(result)
-    yield held_out_grid(result.metrics, result.unseen_metrics)
+
+
+def simulate_findings(result: SimulateResult) -> Iterator[str]:
     if result.backdoor_success is not None:
         yield f"The backdoor's trigger hides {result.backdoor_success:.1%} of detected malware."
     if result.privacy:
@@ -31,14 +38,16 @@ def simulate_view(result: SimulateResult) -> Iterator[Block]:
         )
 
 
-def clients_grid(clients: Sequence[ClientRecord], rounds: Sequence[RoundRecord]) -> Grid:
+def clients_grid(
+    clients: Sequence[ClientRecord], rounds: Sequence[RoundRecord], most: int = CLIENTS_SHOWN
+) -> Grid:
     weighted = [record.weights for record in rounds if record.weights]
     means = [sum(each) / len(weighted) for each in zip(*weighted, strict=True)]
     places = list(range(len(clients)))
     caption = ""
-    if len(clients) > CLIENTS_SHOWN:
-        places = sorted(places, key=lambda place: means[place] if means else 0)[:CLIENTS_SHOWN]
-        caption = f"{CLIENTS_SHOWN} of the clients, by least weight; --json has them all."
+    if len(clients) > most:
+        places = sorted(places, key=lambda place: means[place] if means else 0)[:most]
+        caption = f"{most} of the clients, by least weight; --json has them all."
     rows = [
         [
             clients[place].name,
@@ -51,7 +60,8 @@ def clients_grid(clients: Sequence[ClientRecord], rounds: Sequence[RoundRecord])
         for place in places
     ]
     headings = ["Client", "Benign", "Malware", "Mean weight", "Last weight", "Remarks"]
-    return Grid("Clients", headings, rows, caption)
+    faulty = {row for row, place in enumerate(places) if clients[place].fault}
+    return Grid("Clients", headings, rows, caption, faulty)
 
 
 def _remarks(client: ClientRecord, rounds: Sequence[RoundRecord]) -> str:
@@ -69,17 +79,19 @@ def _remarks(client: ClientRecord, rounds: Sequence[RoundRecord]) -> str:
     return "; ".join(remarks)
 
 
-def _baselines_grid(result: SimulateResult) -> Grid:
+def baselines_view(result: SimulateResult, most: int = CLIENTS_SHOWN) -> Iterator[Grid]:
     def pair(metrics: Metrics | None) -> list[str]:
         return [number(metrics.accuracy), number(metrics.recall)] if metrics else ["-", "-"]
 
-    rows = [[c.name, *pair(c.alone), *pair(c.federated)] for c in result.clients[:CLIENTS_SHOWN]]
+    if not any(client.federated for client in result.clients):
+        return
+    rows = [[c.name, *pair(c.alone), *pair(c.federated)] for c in result.clients[:most]]
     rows.append(["All rows pooled", *pair(result.pooled), *pair(result.metrics)])
     compared = [
         (c.alone.accuracy, c.federated.accuracy) for c in result.clients if c.alone and c.federated
     ]
     gains = sum((joined or 0) > (alone or 0) for alone, joined in compared)
-    return Grid(
+    yield Grid(
         "Does joining pay?",
         ["Trained on", "Accuracy alone", "Recall alone", "Accuracy joined", "Recall joined"],
         rows,

@@ -61,13 +61,17 @@ def _select_summary(result: SelectResult) -> str:
 
 
 def selector_comparison_view(result: SelectorComparison) -> Iterator[Block]:
-    metric = result.settings["metric"]
     for group in result.groups:
-        title = f"{group.name}: {group.rows:,} rows, {group.malware:,} malware, {group.folds} folds"
-        yield _entries(group, title, metric)
-        yield _verdict(group, metric)
-        if len(group.picks) > 1:
-            yield _picks(group, result.set_titles)
+        yield from group_view(group, result)
+
+
+def group_view(group: GroupComparison, result: SelectorComparison) -> Iterator[Block]:
+    metric = result.settings["metric"]
+    title = f"{group.name}: {group.rows:,} rows, {group.malware:,} malware, {group.folds} folds"
+    yield _entries(group, title, metric)
+    yield _verdict(group, metric)
+    if len(group.picks) > 1:
+        yield _picks(group, result.set_titles)
 
 
 def _entries(group: GroupComparison, title: str, metric: str) -> Grid:

@@ -1,11 +1,11 @@
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from apkjury.cli import option_groups as groups
-from apkjury.cli.options import Json, PooledData, Seed, Threads
+from apkjury.cli.options import Json, PooledData, Report, Resume, Seed, Threads
 from apkjury.cli.output import progress_bars, show
+from apkjury.cli.saving import check_outputs, save_report
 
 app = typer.Typer()
 
@@ -31,9 +31,8 @@ _GRID = groups.option_group(
 )
 def command(
     data: PooledData,
-    resume: Annotated[
-        Path | None, typer.Option(help="Keep finished runs in this folder, and pick them up.")
-    ] = None,
+    resume: Resume = None,
+    report: Report = None,
     as_json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -43,8 +42,10 @@ def command(
     from apkjury.report.views.strategies import strategies_view
     from apkjury.studies.strategies import compare_strategies
 
-    with progress_bars() as progress:
+    check_outputs([*data, options.get("trusted")], report=report)
+    with progress_bars(long=True) as progress:
         result = compare_strategies(
             *data, seed=seed, resume=resume, threads=threads, progress=progress, **options
         )
+    save_report(result, report)
     show(result, strategies_view, as_json)

@@ -5,8 +5,9 @@ import typer
 
 from apkjury.cli import option_groups as groups
 from apkjury.cli.commands.federation.membership import Folder
-from apkjury.cli.options import Json, Seed
+from apkjury.cli.options import Json, Report, Seed
 from apkjury.cli.output import progress_bars, say, show
+from apkjury.cli.saving import check_outputs, save_report
 
 app = typer.Typer()
 
@@ -41,6 +42,7 @@ def command(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="Save the detector here.")],
+    report: Report = None,
     as_json: Json = False,
     seed: Seed = 0,
     **options: Any,
@@ -49,9 +51,11 @@ def command(
     from apkjury.deploy import serve
     from apkjury.report.views.deployment import serve_view
 
+    check_outputs([*features, options.get("trusted")], output, report)
     with progress_bars() as progress:
         run = serve(
             folder, features=features, output=output, seed=seed, progress=progress, **options
         )
     say(f"Saved the detector to {output}.")
+    save_report(run.result, report)
     show(run.result, serve_view, as_json)

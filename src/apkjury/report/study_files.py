@@ -1,0 +1,113 @@
+"""The files that `reproduce` writes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import msgspec
+import polars as pl
+
+from apkjury.files import PathLike, write_bytes
+from apkjury.report.blocks import Block
+from apkjury.report.html.writing import PAGES, write_report
+from apkjury.report.markdown import markdown
+from apkjury.report.views.dldroid import dldroid_findings, dldroid_tables
+from apkjury.report.views.dw_fedavg import dw_fedavg_findings, dw_fedavg_tables
+from apkjury.report.views.provenance import provenance_view
+from apkjury.results.papers import DldroidStudy, DwFedAvgStudy
+from apkjury.tables.write import write_frame
+
+Rows = Iterator[dict[str, Any]]
+
+
+class StudyFiles(NamedTuple):
+    html: Path
+    markdown: Path
+    csv: Path
+    details: Path
+    json: Path
+
+
+def study_files(folder: PathLike, paper: str, quick: bool) -> StudyFiles:
+    """A quick run has names of its own, so that it never replaces a full run's files."""
+    stem = f"{paper}-quick" if quick else paper
+    endings = ".html", ".md", ".csv", "-details.csv", ".json"
+    return StudyFiles(*(Path(folder, stem + ending) for ending in endings))
+
+
+def write_study(result: DwFedAvgStudy | DldroidStudy, folder: PathLike) -> StudyFiles:
+    """Write a reproduction into a folder as HTML, Markdown, CSV and JSON."""
+    blocks: list[Block]
+    if isinstance(result, DwFedAvgStudy):
+        paper, sheets = "dw-fedavg", (_cells(result), _seeds(result))
+        blocks = [*dw_fedavg_findings(result), *dw_fedavg_tables(result)]
+    else:
+        paper, sheets = "dldroid", (_entries(result), _folds(result))
+        blocks = [*dldroid_findings(result), *dldroid_tables(result)]
+    paths = study_files(folder, paper, result.settings["quick"])
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    write_bytes(paths.json, result.to_json().encode())
+    for rows, path in zip(sheets, (paths.csv, paths.details), strict=True):
+        write_frame(pl.DataFrame(list(rows), infer_schema_length=None), path)
+    title, notes = PAGES[type(result)][0], [f"Note: {note}" for note in result.notes]
+    text = markdown(title, [*notes, *blocks, *provenance_view(result)])
+    write_bytes(paths.markdown, text.encode())
+    write_report(result, paths.html)
+    return paths
+
+
+def _cells(result: DwFedAvgStudy) -> Rows:
+    for cell in result.cells:
+        row = msgspec.structs.asdict(cell)
+        ours, published = row.pop("ours"), row.pop("published") or {}
+        for metric, spread in ours.items():
+            row |= {metric: spread.mean, f"{metric}_sd": spread.sd}
+            if theirs := published.get(metric):
+                name = "published_fpr_is_fnr" if metric == "fnr" else f"published_{metric}"
+                row |= {name: theirs.mean, f"{name}_sd": theirs.sd}
+        yield row
+
+
+def _seeds(result: DwFedAvgStudy) -> Rows:
+    for ending in result.endings:
+        outcome = ending.outcome
+        for place, seed in enumerate(result.seeds):
+            yield {
+                "table": ending.table,
+                "clients": ending.clients,
+                "round": len(ending.curve),
+                "strategy": outcome.strategy,
+                "seed": seed,
+                **{name: getattr(outcome, name)[place] for name in ("accuracy", "recall", "fpr")},
+            }
+
+
+def _entries(result: DldroidStudy) -> Rows:
+    for group in result.groups:
+        features = {picks.selector: fmean(picks.features) for picks in group.picks}
+        for entry in group.entries:
+            change = entry.against_all_features
+            yield {
+                "category": group.name,
+                "selector": entry.selector,
+                "classifier": entry.classifier,
+                "features": features[entry.selector],
+                **entry.mean,
+                **{f"{metric}_sd": spread for metric, spread in entry.spread.items()},
+                "accuracy_less_all_features": change and change.mean,
+                "p": change and change.p,
+            }
+
+
+def _folds(result: DldroidStudy) -> Rows:
+    for group in result.groups:
+        for entry in group.entries:
+            for fold in range(group.folds):
+                yield {
+                    "category": group.name,
+                    "selector": entry.selector,
+                    "classifier": entry.classifier,
+                    "fold": fold + 1,
+                    **{metric: figures[fold] for metric, figures in entry.folds.items()},
+                }

@@ -1,0 +1,1 @@
+"""The studies of `apkjury reproduce`, one paper a module."""
