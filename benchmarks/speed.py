@@ -1,6 +1,6 @@
 """Training speed and memory, beside JAX, PyTorch, Keras and Opacus.
 
-    python benchmarks/speed.py [--peers PYTHON] [rounds] [frameworks] [start] [jury] [private] [scale]
+    python benchmarks/speed.py [--peers PYTHON] [rounds|frameworks|start|jury|private|scale]...
 
 PYTHON needs jax, torch, keras, tensorflow-cpu and opacus. `scale` writes 4 GB of temporary files.
 """

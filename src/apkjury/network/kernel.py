@@ -171,10 +171,14 @@ def _clip_examples(layout: Layout, data: Rows, batch: Ints, room: Room, limit: f
 
 @compiled
 def _square_norm(values: Floats) -> float:
-    total = 0.0
-    for value in values:
-        total += value * value
-    return total
+    # Four sums, since each addition to a single one would wait for the last.
+    a = b = c = d = ZERO
+    for i in range(len(values) // 4):
+        a, b = a + values[4 * i] ** 2, b + values[4 * i + 1] ** 2
+        c, d = c + values[4 * i + 2] ** 2, d + values[4 * i + 3] ** 2
+    for i in range(len(values) // 4 * 4, len(values)):
+        a += values[i] ** 2
+    return float(a + b + c + d)
 
 
 @compiled

@@ -41,7 +41,7 @@ class _Packed:
             sigmoid=network.activation == "sigmoid",
         )
         self._weights = aligned_zeros(int(counts.sum()))
-        self._scoring_room = self._room(SCORING_BATCH)
+        self._rooms: tuple[int, kernel.Room] | None = None
         self.load(network.parameters)
 
     def load(self, parameters: Floats) -> None:
@@ -53,14 +53,20 @@ class _Packed:
         kernel.copy_layers(np.require(flat, np.float32, ["C", "W"]), packed, self._layout, True)
 
     def _room(self, batch: int) -> kernel.Room:
-        size = round_up(batch) * sum(self._widths[1:])
-        regrouped = Regrouped.for_batches(self._data, self._widths[0], batch)
-        return kernel.Room(aligned_zeros(size), aligned_zeros(size), aligned_zeros(size), regrouped)
+        """Buffers for batches of up to this size, kept from call to call."""
+        if self._rooms is None or self._rooms[0] < batch:
+            rows = round_up(batch)
+            outputs, errors, scratch = (
+                aligned_zeros(rows * sum(self._widths[1:])) for _ in range(3)
+            )
+            regrouped = Regrouped.for_batches(self._data, self._widths[0], rows)
+            self._rooms = rows, kernel.Room(outputs, errors, scratch, regrouped)
+        return self._rooms[1]
 
     def logits(self, rows: Ints | None = None) -> Floats:
         """The output for some rows, or for all."""
         rows = self._every_row if rows is None else self._every_row[rows]
-        out, room = np.empty(len(rows), np.float32), self._scoring_room
+        out, room = np.empty(len(rows), np.float32), self._room(SCORING_BATCH)
         kernel.forward(self._weights, self._layout, self._data, rows, SCORING_BATCH, room, out)
         return out
 
