@@ -30,7 +30,7 @@ def metric_charts(metrics: Metrics, curves: Curves | None) -> Iterator[Chart]:
 
 def _roc(metrics: Metrics, curves: Curves) -> Chart:
     rates = share("x", "False-positive rate", type="sqrt", domain=[0, 1])
-    rates["axis"]["values"] = [0, 0.01, 0.05, 0.2, 0.5, 1]
+    rates["axis"]["values"] = [0, 0.02, 0.1, 0.25, 0.5, 1]
     points = zip((0, *curves.fpr), (0, *curves.recall), strict=True)
     spec = _curve(list(points), (metrics.fpr, metrics.recall), rates, "Recall")
     return Chart("ROC curve", spec, f"Low rates are stretched. {_DOT}")
@@ -40,7 +40,7 @@ def _precision_recall(metrics: Metrics, curves: Curves) -> Chart:
     points = zip(curves.recall, curves.precision, strict=True)
     recall = share("x", "Recall", domain=[0, 1])
     spec = _curve(list(points), (metrics.recall, metrics.precision), recall, "Precision")
-    return Chart("Precision and recall", spec, f"At these rows' share of malware. {_DOT}")
+    return Chart("Precision and recall", spec, "At the share of malware in these rows.")
 
 
 def _curve(

@@ -1,5 +1,6 @@
 """What all charts share: sizes, colours, channels and drawing."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -19,6 +20,10 @@ BLUE, RED, AMBER, GREEN = "#2563c9", "#d1392b", "#e69a17", "#14866d"
 PALETTE = [BLUE, AMBER, GREEN, "#8a56c2", "#3aa9d9", "#c2558f", "#7a8a21", "#8c5a33", MUTED, INK]
 BLUES = ["#eaf1fc", "#1c4fa8"]
 
+# Vega groups rows in JavaScript objects, and fails on a name that every object inherits.
+_INHERITED = re.compile(
+    r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+"
+)
 _LABELS = {"labelColor": MUTED, "titleColor": MUTED, "labelFontSize": 11, "titleFontSize": 12}
 _CONFIG = {
     # vl-convert measures text in Liberation Sans, which is as wide as Arial.
@@ -29,7 +34,7 @@ _CONFIG = {
     "range": {"category": PALETTE},
     "mark": {"color": BLUE},
     "axis": _LABELS | {"gridColor": RULE, "titleFontWeight": 400, "ticks": False, "domain": False},
-    "axisX": {"labelPadding": 6},
+    "axisX": {"labelPadding": 6, "labelSeparation": 6, "labelFlush": False},
     "axisY": {"labelPadding": 6, "labelLimit": LONGEST_LABEL},
     "axisQuantitative": {"tickCount": 5},
     "axisDiscrete": {"labelColor": INK},
@@ -38,7 +43,7 @@ _CONFIG = {
 
 
 def svg(spec: Spec) -> str:
-    """Draw a chart. It is a sixth of a second's work, and a page then needs no chart library."""
+    """Draw a chart now, so that the page needs no chart library, which is 900 kB."""
     return vl_convert.vegalite_to_svg(spec | {"config": _CONFIG}, allowed_base_urls=[])
 
 
@@ -62,13 +67,15 @@ def plot(
 
 
 def data(rows: Iterable[Mapping[str, Any]]) -> Spec:
-    """A control character in any text would abort the process inside vl-convert."""
-    return {
-        "values": [
-            {k: printable(v).replace("\n", " ") if isinstance(v, str) else v for k, v in r.items()}
-            for r in rows
-        ]
-    }
+    return {"values": [{name: _safe(value) for name, value in row.items()} for row in rows]}
+
+
+def _safe(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    # A control character would abort the process inside vl-convert.
+    text = printable(value).replace("\n", " ")
+    return f"{text} " if _INHERITED.fullmatch(text) else text
 
 
 def layer(mark: str, style: Spec | None = None, **encoding: Spec) -> Spec:
@@ -96,7 +103,7 @@ def colours(field: str, scheme: Mapping[str, str], **more: Any) -> Spec:
 
 def shade(field: str, domain: tuple[float, float], ends: list[str] = BLUES) -> Spec:
     """A number as a colour. It has no legend, since the figures stand in the cells."""
-    scale = {"domain": domain, "range": ends, "clamp": True, "interpolate": "lab"}
+    scale = {"domain": domain, "range": ends, "clamp": True, "interpolate": "rgb"}
     return {"field": field, "type": "quantitative", "scale": scale, "legend": None}
 
 
