@@ -176,3 +176,18 @@ def test_scaling_is_scikit_learns_for_dense_and_sparse_rows(seed):
 def test_a_feature_that_never_fired_in_training_is_ignored():
     scaling = Scaling(np.zeros(2, np.float32), np.array([1, 0], np.float32))
     assert scaling.apply(csr_array(np.ones((1, 2), np.float32))).toarray().tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_long_run_on_rows_rewritten_as_differences_takes_the_same_steps(rule):
+    network, x, y = example([30, 20], 2100, 5)
+    x[:, :9] = np.random.default_rng(0).random((2100, 9)) < 0.9
+    rule, rng = Descent(0.01, 1000, **rule), np.random.default_rng
+    at_once, stepwise = (Trainer(network, csr_array(x), y, rule) for _ in range(2))
+    at_once.run_epochs(8, rng(0))
+    shuffles = rng(0)
+    for epochs in (7, 1):
+        stepwise.run_epochs(epochs, shuffles)
+    assert len(at_once._data.columns) < 0.7 * len(stepwise._data.columns)
+    np.testing.assert_allclose(at_once.logits(), stepwise.logits(), atol=1e-3)
+    np.testing.assert_allclose(at_once.network.logits(x), stepwise.logits(), atol=1e-3)

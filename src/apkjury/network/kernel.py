@@ -85,7 +85,7 @@ def copy_layers(flat: Floats, packed: Floats, layout: Layout, into_packed: bool)
 @compiled
 def _units(flat: Floats, layout: Layout, layer: int, batch: Ints) -> Floats:
     """A value for each row of the batch and each unit that the layer feeds."""
-    rows = padded(len(batch))
+    rows = padded(max(1, len(batch)))
     return matrix(flat, rows * layout.offsets[layer], rows, layout.widths[layer + 1])
 
 
@@ -95,17 +95,21 @@ def _forward(weights: Floats, layout: Layout, data: Rows, batch: Ints, outputs: 
     below = _units(outputs, layout, last, batch)
     for layer in range(last + 1):
         parameters, sums = _layer(weights, layout, layer), _units(outputs, layout, layer, batch)
-        matrices.fill_rows(sums, parameters[-1])
         if layer == 0:
+            matrices.fill_rows(sums[:1], parameters[-1])
+            matrices.add_sparse_product(sums, data, data.shared, parameters)
+            matrices.fill_rows(sums[1:], sums[0])
             matrices.add_sparse_product(sums, data, batch, parameters)
         else:
+            matrices.fill_rows(sums, parameters[-1])
             matrices.add_product(sums, below, parameters[: layout.sizes[layer]])
         if layer < last and layout.sigmoid:
             matrices.apply_sigmoid(sums, layout.sizes[layer + 1])
         elif layer < last:
             flat = sums.reshape(sums.size)
             for i in range(flat.size):
-                flat[i] = ZERO if flat[i] < ZERO else flat[i]
+                # A choice here would compile to a masked store, which is slow on AMD.
+                flat[i] *= ONE if flat[i] > ZERO else ZERO
         below = sums
     return below
 
@@ -189,6 +193,13 @@ def _add_gradient(out: Floats, layout: Layout, data: Rows, batch: Ints, room: Ro
         matrices.add_column_sums(parameters[-1], errors)
         if layer == 0:
             matrices.add_sparse_transposed_product(parameters, data, batch, errors, room.regrouped)
+            if len(data.shared):
+                total = matrix(room.scratch, 0, 1, errors.shape[1])
+                total.fill(0)
+                matrices.add_column_sums(total[0], errors)
+                matrices.add_sparse_transposed_product(
+                    parameters, data, data.shared, total, room.regrouped
+                )
         else:
             inputs = _units(room.outputs, layout, layer - 1, batch)
             matrices.add_product(parameters[:-1], inputs.T, errors)

@@ -6,6 +6,7 @@ Nothing here checks a bound: `Trainer` and the RBM size every buffer before they
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from apkjury.arrays import Floats, Ints, Sparse
 from apkjury.jit import compiled
@@ -22,6 +23,8 @@ class Rows(NamedTuple):
     starts: Ints
     columns: Ints
     values: Floats
+    shared: Ints
+    """The number of a row that the kernel adds to every other, or none."""
 
     @classmethod
     def of(cls, matrix: Sparse) -> Self:
@@ -29,7 +32,20 @@ class Rows(NamedTuple):
             np.require(matrix.indptr, np.int64, ["C", "W"]),
             np.require(matrix.indices, np.int32, ["C", "W"]),
             np.require(matrix.data, np.float32, ["C", "W"]),
+            np.empty(0, np.int64),
         )
+
+    @classmethod
+    def relative(cls, matrix: Sparse) -> Self:
+        """The same rows in fewer entries: as differences from the features that most rows have."""
+        rows, width = matrix.shape
+        level = matrix.data.max(initial=0)
+        usual = level * (np.bincount(matrix.indices[matrix.data == level], None, width) > rows / 2)
+        if not usual.any():
+            return cls.of(matrix)
+        shared = sparse.csr_array([usual])
+        differences = matrix - sparse.csr_array(np.ones((rows, 1), np.float32)) @ shared
+        return cls.of(sparse.vstack([differences, shared], "csr"))._replace(shared=np.array([rows]))
 
 
 class Regrouped(NamedTuple):
@@ -90,7 +106,7 @@ def add_product(out: Floats, left: Floats, right: Floats) -> None:
 @compiled
 def add_sparse_product(out: Floats, data: Rows, batch: Ints, right: Floats) -> None:
     """out += data[batch] @ right"""
-    starts, columns, values = data
+    starts, columns, values, _ = data
     column = 0
     while column < out.shape[1]:
         strip = _next_strip(out.shape[1] - column, ROW_VECTORS)
@@ -124,7 +140,7 @@ def add_sparse_transposed_product(
 @compiled
 def _regroup(data: Rows, batch: Ints, room: Regrouped) -> int:
     """A counting sort that visits only the columns in the batch; returns their number."""
-    starts, columns, values = data
+    starts, columns, values, _ = data
     ends, touched, sorted_rows, sorted_values = room
     count = 0
     # Unsigned indices spare Numba's test for negative ones.

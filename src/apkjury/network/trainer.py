@@ -14,6 +14,8 @@ from apkjury.network.vectors import LANES
 # Enough rows for a call to outweigh its overhead, and few enough for Ctrl-C to be felt at once.
 ROWS_PER_CALL = 16384
 SCORING_BATCH = 64
+# From this many epochs, it pays to rewrite the rows in fewer entries first.
+LONG_RUN = 8
 
 
 def round_up(size: int) -> int:
@@ -55,7 +57,7 @@ class _Packed:
     def _room(self, batch: int) -> kernel.Room:
         """Buffers for batches of up to this size, kept from call to call."""
         if self._rooms is None or self._rooms[0] < batch:
-            rows = round_up(batch)
+            rows = round_up(max(1, batch))
             outputs, errors, scratch = (
                 aligned_zeros(rows * sum(self._widths[1:])) for _ in range(3)
             )
@@ -103,7 +105,7 @@ class Trainer(_Packed):
         clip: float = 0.0,
     ) -> None:
         super().__init__(network, values)
-        self._batch, self._steps = descent.batch, 0
+        self._values, self._batch, self._steps = values, descent.batch, 0
         self._targets, self._importance = np.ones((2, values.shape[0]), np.float32)
         self._targets[:] = targets
         self._importance[:] = 1 if importance is None else importance
@@ -148,6 +150,8 @@ class Trainer(_Packed):
         rows = self._every_row if rows is None else self._every_row[rows]
         if not len(rows):
             return
+        if epochs >= LONG_RUN and epochs * len(rows) >= ROWS_PER_CALL and not self._rule.clip:
+            self._data, self._rooms = Rows.relative(self._values), None
         epochs_per_order = max(1, ROWS_PER_CALL // len(rows))
         steps_per_call = max(1, ROWS_PER_CALL // self._batch)
         room = self._room(min(self._batch, len(rows)))
