@@ -29,7 +29,7 @@ SCENARIOS = {
     "1 of 3, Dirichlet 0.5": (3, 1, "dirichlet:0.5"),
 }
 REFERENCES = ("fedavg", "fedprox", "fedadam", "median", "trimmed-mean", "multi-krum")
-# A worst case over some faults can only flatter a reference, and takes a third of the time.
+# A worst case over some faults can only flatter a reference, and is much quicker to find.
 SOME_FAULTS = ("label-flip", "hide-malware", "little-is-enough")
 SWEEP = {
     "label-flip": (0.25, 0.6),
@@ -107,14 +107,17 @@ def jurors():
         rows = (
             summary(name, scenario, jurors=kind)
             for name in TABLES
-            for scenario in ((EVEN, SKEWED) if name == "kronodroid" else SCENARIOS)
+            for scenario in {"naticusdroid": (EVEN, SKEWED), "kronodroid": (SKEWED,)}.get(
+                name, SCENARIOS
+            )
         )
         print_table(f"Jurors: {kind}", SUMMARY, rows)
 
 
 def references():
     def worst(name, scenario, strategy):
-        faults = STRENGTHS if strategy == "jury" or name == "drebin" else SOME_FAULTS
+        faults = SOME_FAULTS[:1] if strategy.startswith("fed") else SOME_FAULTS
+        faults = STRENGTHS if strategy == "jury" or name == "drebin" else faults
         options = {} if strategy == "jury" else {"strategy": strategy}
         sound, *faulty = outcomes(name, scenario, faults, **options)
         return f"{points(sound.change)} / {points(min(each.change for each in faulty))}"

@@ -5,6 +5,13 @@ from .federation.simulation import simulate as simulate
 from .federation.strategies.base import Merged as Merged
 from .federation.strategies.base import Round as Round
 from .federation.strategies.base import Strategy as Strategy
+from .report.html.writing import write_report as write_report
+from .report.study_files import write_study as write_study
+from .selection.selecting import select as select
+from .studies.papers.dldroid import reproduce_dldroid as reproduce_dldroid
+from .studies.papers.dw_fedavg import reproduce_dw_fedavg as reproduce_dw_fedavg
+from .studies.selectors import compare_selectors as compare_selectors
+from .studies.strategies import compare_strategies as compare_strategies
 from .tables.align import line_up as line_up
 from .tables.download import list_datasets as list_datasets
 from .tables.load import load_table as load_table
