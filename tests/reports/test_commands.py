@@ -93,5 +93,5 @@ def test_a_log_gets_a_line_now_and_then(monkeypatch):
     progress = pace.progress_lines(lines.append)
     progress("Folds", 0, 4)
     monkeypatch.setattr(pace, "SECONDS_BETWEEN_LINES", 0)
-    progress("Folds", 4, 4, "drebin")
-    assert lines == ["Folds: 100%, drebin, 0:00:00 left"]
+    progress("Folds", 3, 4, "drebin")
+    assert lines == ["Folds: 75%, drebin, 0:00:00 left"]

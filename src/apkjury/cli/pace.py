@@ -22,7 +22,7 @@ class Pace:
         self._marks: deque[tuple[float, int]] = deque()
 
     def time_left(self, done: int, total: int | None) -> str:
-        """Note how far the task is. The text is empty while the time cannot be told."""
+        """Note how far the task is. The text is empty if it is over, or there is no telling."""
         now, marks = self._clock(), self._marks
         if marks and done < marks[-1][1]:  # the task has begun again
             marks.clear()
@@ -31,9 +31,9 @@ class Pace:
             marks.popleft()
         marks.append((now, done))
         then, done_then = marks[0]
-        if not total or done == done_then:
+        if not total or not done_then < done < total:
             return ""
-        seconds = max(total - done, 0) * (now - then) / (done - done_then)
+        seconds = (total - done) * (now - then) / (done - done_then)
         return f"{timedelta(seconds=round(seconds))} left"
 
 

@@ -28,9 +28,7 @@ Folder = Annotated[
         help="The folder for the results. Give it again to resume after an interruption.",
     ),
 ]
-Quick = Annotated[
-    bool, typer.Option("--quick", help="A small trial of under a minute, not a reproduction.")
-]
+Quick = Annotated[bool, typer.Option("--quick", help="A small trial, not a reproduction.")]
 _TABLES = "Table files or data set names, each studied on its own."
 
 

@@ -34,7 +34,7 @@ _CONFIG = {
     "range": {"category": PALETTE},
     "mark": {"color": BLUE},
     "axis": _LABELS | {"gridColor": RULE, "titleFontWeight": 400, "ticks": False, "domain": False},
-    "axisX": {"labelPadding": 6, "labelSeparation": 6, "labelFlush": False},
+    "axisX": {"labelPadding": 6, "labelSeparation": 10, "labelFlush": False},
     "axisY": {"labelPadding": 6, "labelLimit": LONGEST_LABEL},
     "axisQuantitative": {"tickCount": 5},
     "axisDiscrete": {"labelColor": INK},
@@ -84,7 +84,8 @@ def layer(mark: str, style: Spec | None = None, **encoding: Spec) -> Spec:
 
 def amount(field: str, title: str | None, form: str = "~g", **scale: Any) -> Spec:
     """A number on an axis, whose labels have the d3 format `form`."""
-    axis = {"format": form} | ({"tickMinStep": 1} if form == ",d" else {})
+    whole = {"tickMinStep": 1, "labelExpr": "datum.value % 1 ? '' : datum.label"}
+    axis = {"format": form} | (whole if form == ",d" else {})
     return {"field": field, "type": "quantitative", "title": title, "axis": axis, "scale": scale}
 
 

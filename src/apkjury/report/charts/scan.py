@@ -26,7 +26,7 @@ def scan_charts(result: Scan) -> Iterator[Chart]:
     if result.count("error") < len(result.apps):
         yield _scores(result)
     reasons = Counter(
-        reason.feature
+        reason.text
         for app in result.apps
         if app.verdict == "suspicious"
         for reason in app.reasons
@@ -70,16 +70,16 @@ def _scores(result: Scan) -> Chart:
 
 def _reasons(reasons: Counter[str]) -> Chart:
     rows = [
-        {"feature": feature, "apps": apps, "tip": f"{feature}: {apps:,}"}
-        for feature, apps in reasons.most_common(MOST_REASONS)
+        {"reason": reason, "apps": apps, "tip": f"{reason}: {apps:,}"}
+        for reason, apps in reasons.most_common(MOST_REASONS)
     ]
     spec = plot(
         rows,
-        layer("bar", {"color": RED}),
+        layer("bar", {"color": RED, "size": 12}),
         width=HALF,
         height=HEIGHT,
         x=amount("apps", "Suspicious apps", ",d"),
-        y=names("feature", axis={"labelLimit": 240}),
+        y=names("reason", axis={"labelLimit": 290}),
         description=TIP,
     )
-    return Chart("Commonest reasons", spec, "Features that raised a suspicious app's score.")
+    return Chart("Commonest reasons", spec, "What raised a suspicious app's score.")

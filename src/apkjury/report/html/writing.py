@@ -35,8 +35,8 @@ PAGES: dict[type[Result], tuple[str, Callable[[Any], Iterable[PageBlock]]]] = {
     SelectResult: ("Feature selection", studies.select_page),
     SelectorComparison: ("Selectors compared", studies.selectors_page),
     StrategyComparison: ("Strategies compared", studies.strategies_page),
-    DwFedAvgStudy: ("DW-FedAvg reproduced", studies.dw_fedavg_page),
-    DldroidStudy: ("DLDroid reproduced", studies.dldroid_page),
+    DwFedAvgStudy: ("Reproducing DW-FedAvg", studies.dw_fedavg_page),
+    DldroidStudy: ("Reproducing DLDroid", studies.dldroid_page),
 }
 # A column with a longer cell than this wraps its lines.
 SHORT_TEXT = 40

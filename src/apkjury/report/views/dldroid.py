@@ -12,7 +12,8 @@ ALL_FEATURES, DBN = "all-features", "dbn"
 
 
 def dldroid_view(result: DldroidStudy) -> Iterator[Block]:
-    yield from dldroid_tables(result)
+    """The summary, which fits a terminal however many categories there are."""
+    yield _standings_grid(result)
     yield from dldroid_findings(result)
 
 
@@ -56,11 +57,11 @@ def _standings_grid(result: DldroidStudy) -> Grid:
         ]
         for each in result.standings
     ]
-    columns = ["Selector", "Kept", "Accuracy", "F1", "To all features", "Ahead", "Behind", "Paper"]
+    columns = ["Selector", "Kept", "Accuracy", "F1", "Change", "Ahead", "Behind", "Paper"]
     caption = (
-        "The DBN's figures in percent, as plain means over the categories. Ahead and Behind count "
-        "the categories in which the difference from all features is significant. Paper is its "
-        "mean accuracy on its own data."
+        "The DBN's figures in percent, as plain means over the categories. Change is in points "
+        "against all features; Ahead and Behind count the categories in which it is significant. "
+        "Paper is the paper's mean accuracy, on its own data."
     )
     return Grid("Selectors", columns, rows, caption)
 

@@ -12,7 +12,20 @@ STRATEGY_NAMES = {"fedavg": "FedAvg", "dw-fedavg": "DW-FedAvg", "jury": "Jury"}
 
 
 def dw_fedavg_view(result: DwFedAvgStudy) -> Iterator[Block]:
-    yield from dw_fedavg_tables(result)
+    """Accuracy alone, which fits a terminal."""
+    rows = [
+        [table, str(clients), str(rounds), *(_beside(cell, "accuracy") for cell in cells)]
+        for (table, clients, rounds), cells in groupby(
+            result.cells, lambda cell: (cell.table, cell.clients, cell.rounds)
+        )
+    ]
+    yield Grid(
+        "Accuracy: ours, and (the paper's)",
+        ["Table", "Clients", "Rounds", "FedAvg", "DW-FedAvg"],
+        rows,
+        "Percent; as in the paper, the mean over the rounds of a run. The files have all metrics.",
+    )
+    yield _endings_grid(result)
     yield from dw_fedavg_findings(result)
 
 
@@ -77,15 +90,16 @@ def _standing(changes: Sequence[float]) -> str:
 
 
 def _row(cell: PaperCell) -> list[str]:
-    def beside(metric: str) -> str:
-        def text(figures: Mapping[str, Spread]) -> str:
-            spread = f" ± {percent(figures[metric].sd, 1)}" if metric == "accuracy" else ""
-            return percent(figures[metric].mean) + spread
+    figures = (_beside(cell, metric, with_sd=metric == "accuracy") for metric in cell.ours)
+    return [cell.table, str(cell.clients), STRATEGY_NAMES[cell.strategy], *figures]
 
-        known = cell.published if cell.published and metric in cell.published else None
-        return f"{text(cell.ours)} ({text(known)})" if known else text(cell.ours)
 
-    return [cell.table, str(cell.clients), STRATEGY_NAMES[cell.strategy], *map(beside, cell.ours)]
+def _beside(cell: PaperCell, metric: str, *, with_sd: bool = False) -> str:
+    def text(spread: Spread) -> str:
+        return percent(spread.mean) + (f" ± {percent(spread.sd, 1)}" if with_sd else "")
+
+    ours, theirs = cell.ours[metric], (cell.published or {}).get(metric)
+    return f"{text(ours)} ({text(theirs)})" if theirs else text(ours)
 
 
 def _endings_grid(result: DwFedAvgStudy) -> Grid:
@@ -97,13 +111,14 @@ def _endings_grid(result: DwFedAvgStudy) -> Grid:
             rows[-1] += percent(each.mean_accuracy), points(each.change, each.change_interval)
     seeds = len(result.seeds)
     basis = (
-        f"Means over {seeds} seeds; differences are paired by seed, with a 95% interval."
+        f"Means over {seeds} seeds; changes are paired by seed, with a 95% interval."
         if seeds > 1
-        else "One seed, so the differences have no interval; --seeds adds more."
+        else "One seed, so the changes have no interval; --seeds adds more."
     )
     return Grid(
         f"Accuracy after round {len(result.endings[0].curve)}",
-        ["Table", "Clients", "FedAvg", "DW-FedAvg", "To FedAvg", "Jury", "To FedAvg"],
+        ["Table", "Clients", "FedAvg", "DW-FedAvg", "Change", "Jury", "Change"],
         rows,
-        f"Percent and points. {basis} The jury has the default recipe, and holds out no rows.",
+        f"Percent; changes are in points against FedAvg. {basis} The jury has the default recipe "
+        "and holds out no rows, so its change is not the rule's alone.",
     )

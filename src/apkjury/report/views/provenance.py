@@ -17,7 +17,7 @@ def provenance_view(result: Result) -> Iterator[Block | Heading]:
             "The detector's training data" if isinstance(result, Scan) else "Data",
             ["Table", "Rows", "SHA-256", "Credit"],
             [
-                [source_names([each]), f"{each.rows or 0:,}", each.sha256 or "-", each.credit]
+                [source_names([each]), _count(each.rows), each.sha256 or "-", each.credit]
                 for each in result.sources
             ],
         )
@@ -33,6 +33,11 @@ def _settings(result: Result) -> Mapping[str, Any]:
         metrics = result.metrics
         return {"threshold": metrics.threshold, "malware_share": metrics.malware_share}
     return {"seeds": getattr(result, "seeds", None), **getattr(result, "settings", {})}
+
+
+def _count(rows: int) -> str:
+    """A private detector's card gives none."""
+    return f"{rows:,}" if rows else "-"
 
 
 def _text(value: object) -> str:
