@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+from apkjury.wording import listed
+
 SHOWN = 3
 
 
@@ -19,15 +21,9 @@ class Notes:
 
     def sentences(self) -> tuple[str, ...]:
         return tuple(
-            f"{remark}: {some(list(subjects))}." if subjects else f"{remark}."
+            f"{remark}: {listed(subjects, SHOWN)}." if subjects else f"{remark}."
             for remark, subjects in self._subjects.items()
         )
-
-
-def some(names: list[str], shown: int = SHOWN) -> str:
-    """The first few names, and how many more there are."""
-    rest = len(names) - shown
-    return ", ".join(names[:shown]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def shown_path(path: Path) -> str:

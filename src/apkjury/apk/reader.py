@@ -10,9 +10,10 @@ from apkjury.apk.archive import LOCAL_MAGIC, Archive, Entry
 from apkjury.apk.identity import read_identity
 from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.manifest import Manifest, read_manifest
-from apkjury.apk.notes import Notes, shown_path, some
+from apkjury.apk.notes import Notes, shown_path
 from apkjury.apk.platform import protection_levels
 from apkjury.results.apps import App
+from apkjury.wording import listed
 
 _MANIFEST = "AndroidManifest.xml"
 _LOADED_DEX = re.compile(r"classes([2-9]|[1-9][0-9]{1,8})?\.dex")
@@ -82,7 +83,9 @@ class _Reading:
                 raise Unreadable(f"In {entry.name}: {error}{locked}") from error
         packages = sorted({manifest.package for manifest in self._manifests})
         if len(packages) > 1:
-            raise Unreadable(f"The archive holds several apps ({some(packages)}). Unpack it first.")
+            raise Unreadable(
+                f"The archive holds several apps ({listed(packages)}). Unpack it first."
+            )
 
     def add_apk(self, archive: Archive) -> None:
         entry = archive.entries[_MANIFEST]

@@ -20,8 +20,8 @@ from apkjury.results.federation import PrivacyRecord
 from apkjury.selection.methods import NEED_PAIRS
 from apkjury.tables.align import line_up
 from apkjury.tables.table import Table
-from apkjury.tables.wording import listed
 from apkjury.training.splits import split_rows
+from apkjury.wording import listed
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from apkjury.tables.cells import Block, sheet_of_blocks
 from apkjury.tables.sheet import Sheet, Wanted
 from apkjury.tables.streams import Content, Text
 from apkjury.tables.tokenizer import tokenize
-from apkjury.tables.wording import counted
+from apkjury.wording import counted
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(rf"{_QUOTED}|%.*|[{{}}]|[^\s,{{}}%]+")

@@ -15,7 +15,7 @@ from apkjury.features.names import identify
 from apkjury.tables.align import with_extras
 from apkjury.tables.numbers import NumberColumn
 from apkjury.tables.table import Table
-from apkjury.tables.wording import counted, listed
+from apkjury.wording import counted, listed
 
 NON_APK = "non-apk"
 

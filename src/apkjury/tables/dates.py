@@ -10,7 +10,7 @@ from apkjury.errors import UserError, require
 from apkjury.tables.numbers import MISSING, as_text
 from apkjury.tables.screening import role_by_name
 from apkjury.tables.table import Table
-from apkjury.tables.wording import listed
+from apkjury.wording import listed
 
 Dates: TypeAlias = NDArray[np.datetime64]
 

@@ -19,7 +19,7 @@ from apkjury.tables.numbers import Mark
 from apkjury.tables.sheet import Sheet, Wanted
 from apkjury.tables.streams import Content, Text
 from apkjury.tables.tokenizer import tokenize
-from apkjury.tables.wording import counted
+from apkjury.wording import counted
 
 SEPARATORS = [",", ";", "\t", "|"]
 SNIFFED_LINES, SNIFFED_LINE = 16, 400

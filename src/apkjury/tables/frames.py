@@ -14,7 +14,8 @@ from apkjury.tables.parquet import read_parquet
 from apkjury.tables.screening import is_identifier
 from apkjury.tables.sheet import Sheet, Wanted, without_totals
 from apkjury.tables.streams import Content
-from apkjury.tables.wording import about, listed
+from apkjury.tables.wording import about
+from apkjury.wording import listed
 
 
 def is_parquet(content: Content) -> bool:

@@ -10,7 +10,7 @@ from apkjury.errors import UserError, require
 from apkjury.tables.numbers import FALSE, MISSING, TRUE, as_text
 from apkjury.tables.screening import is_label_name
 from apkjury.tables.table import Table
-from apkjury.tables.wording import listed
+from apkjury.wording import listed
 
 _MALWARE = ("malware", "malicious", "mal", "m", "s", "suspicious", "infected", "malign", "bad")
 _BENIGN = ("benign", "goodware", "benignware", "ben", "b", "clean", "legitimate", "normal", "good")

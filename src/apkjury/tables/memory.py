@@ -16,7 +16,7 @@ from apkjury.tables.labels import parse_labels
 from apkjury.tables.roles import TableBuilder
 from apkjury.tables.sheet import sheet_of_columns
 from apkjury.tables.table import Table
-from apkjury.tables.wording import counted
+from apkjury.wording import counted
 
 
 def table_from(

@@ -23,7 +23,7 @@ from apkjury.tables.screening import ROWS_FOR_EVIDENCE, Role, role_by_name, role
 from apkjury.tables.sheet import Sheet, from_columns
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, checksum, read_stamp
 from apkjury.tables.table import Table
-from apkjury.tables.wording import counted, listed
+from apkjury.wording import counted, listed
 
 
 class TableBuilder:

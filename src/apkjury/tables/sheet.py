@@ -12,7 +12,7 @@ from apkjury.arrays import Floats, Ints, Sparse
 from apkjury.errors import require
 from apkjury.tables.limits import MAX_COLUMNS, MAX_NONZEROS, MAX_ROWS
 from apkjury.tables.numbers import Mark, plain_numbers
-from apkjury.tables.wording import counted
+from apkjury.wording import counted
 
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "soma")
 

@@ -14,7 +14,7 @@ from typing import IO, cast
 from apkjury.errors import UserError, require
 from apkjury.progress import Progress, silent
 from apkjury.tables.limits import MAX_LINE, MAX_PACKED_BYTES, MAX_TEXT_BYTES
-from apkjury.tables.wording import listed
+from apkjury.wording import listed
 
 BLOCK = 1 << 20
 TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")

@@ -1,22 +1,12 @@
-"""Short phrases for notes and errors."""
+"""Naming the table in an error."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from apkjury.errors import UserError
+from apkjury.wording import listed
 
-SHOWN = 6
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Iterable[object]) -> str:
-    """The first few names, and how many more there are."""
-    texts = [str(name)[:80] for name in names]
-    rest = f" and {len(texts) - SHOWN:,} more" if len(texts) > SHOWN else ""
-    return ", ".join(texts[:SHOWN]) + rest
+__all__ = ["about", "listed"]
 
 
 @contextmanager

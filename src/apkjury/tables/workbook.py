@@ -13,7 +13,7 @@ from apkjury.tables.header import ROWS_SEARCHED, find_header
 from apkjury.tables.limits import MAX_PACKED_BYTES
 from apkjury.tables.numbers import MISSING
 from apkjury.tables.sheet import Sheet, Wanted, empty_rows_note, sheet_of_columns
-from apkjury.tables.wording import listed
+from apkjury.wording import listed
 
 
 def read_workbook(source: Path | bytes, wanted: Wanted) -> Sheet:

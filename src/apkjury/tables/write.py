@@ -20,7 +20,8 @@ from apkjury.tables.screening import role_by_name
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, Stamp, checksum
 from apkjury.tables.stored import OWN_COLUMNS, write_stored
 from apkjury.tables.table import Table
-from apkjury.tables.wording import about, listed
+from apkjury.tables.wording import about
+from apkjury.wording import listed
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_TEXT = 1_048_575, 16_384, 32_767

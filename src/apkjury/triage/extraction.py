@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from apkjury.apk.notes import shown_path, some
+from apkjury.apk.notes import shown_path
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED
 from apkjury.errors import require
 from apkjury.features.of_app import columns_of, lookup_for
@@ -14,13 +14,13 @@ from apkjury.files import PathLike, check_writable
 from apkjury.progress import Progress, log, silent
 from apkjury.results.apps import Extraction, Failure
 from apkjury.tables.table import Table
-from apkjury.tables.wording import counted
 from apkjury.tables.write import check_table_path, write_table
 from apkjury.triage.finding import Candidate, Paths, as_paths, find_files, passed_over
 from apkjury.triage.journal import Journal, Row, Stamp, stamp_of
 from apkjury.triage.labelling import ReadFile, build_table
 from apkjury.triage.matrix import Columns
 from apkjury.triage.workers import Readers
+from apkjury.wording import counted, listed
 
 if TYPE_CHECKING:
     from apkjury.triage.label_sheet import LabelSheet
@@ -171,7 +171,7 @@ class _Batch:
         causes = [
             f"{failure.path} ({failure.error.removesuffix('.')})" for failure in self.failures
         ]
-        require(self.done or not causes, f"No app could be read: {some(causes)}.")
+        require(self.done or not causes, f"No app could be read: {listed(causes)}.")
         require(self.done, "There are no apps in these paths.")
         table = build_table([self.done[index] for index in sorted(self.done)], self._columns, sheet)
         require(table.features, "These apps have no features at all, so there is no table.")

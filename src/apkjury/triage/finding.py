@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from apkjury.apk.notes import some
 from apkjury.files import PathLike
 from apkjury.triage.messages import Reply
+from apkjury.wording import listed
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -78,4 +78,4 @@ def _walk(top: Path, visited: set[str]) -> Iterator[Candidate]:
 
 def passed_over(paths: Sequence[str]) -> tuple[str, ...]:
     """The note on files in the folders that turned out to be no apps, if there were any."""
-    return (f"Passed over, because they are no apps: {some(list(paths))}.",) if paths else ()
+    return (f"Passed over, because they are no apps: {listed(paths)}.",) if paths else ()

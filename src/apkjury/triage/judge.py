@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from apkjury.apk.notes import some
 from apkjury.arrays import Floats
 from apkjury.detector.detector import Detector
 from apkjury.errors import require
@@ -15,6 +14,7 @@ from apkjury.features.names import key_of
 from apkjury.features.of_app import columns_of, lookup_for
 from apkjury.results.apps import App
 from apkjury.results.scan import Verdict
+from apkjury.wording import listed
 
 _REMEMBERED_COLUMNS = 1 << 17
 
@@ -28,7 +28,7 @@ class Judge:
         require(
             not missing,
             f"This detector cannot scan apps: {len(missing):,} of its {len(features):,} columns "
-            f"are nothing that an APK gives ({some(missing, 12)}). "
+            f"are nothing that an APK gives ({listed(missing, 12)}). "
             "Train it again with `--drop non-apk`, which leaves them out.",
         )
         self.lookup = lookup_for(features)

@@ -14,7 +14,8 @@ from apkjury.errors import require
 from apkjury.files import PathLike
 from apkjury.tables.frames import read_frame
 from apkjury.tables.labels import find_labels, parse_labels
-from apkjury.tables.wording import about, listed
+from apkjury.tables.wording import about
+from apkjury.wording import listed
 
 _Name: TypeAlias = tuple[str, ...]
 """The last parts of a path, or a hash as the only part, in lower case."""

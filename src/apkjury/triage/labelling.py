@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from apkjury.apk.notes import shown_path, some
+from apkjury.apk.notes import shown_path
 from apkjury.arrays import UNLABELLED, Ints
 from apkjury.results.document import Source
 from apkjury.tables.table import Table
-from apkjury.tables.wording import counted
 from apkjury.triage.matrix import Columns
+from apkjury.wording import counted, listed
 
 if TYPE_CHECKING:
     from apkjury.triage.label_sheet import LabelSheet
@@ -100,4 +100,4 @@ def _with_sheet(extras: pl.DataFrame, sheet: LabelSheet, rows: list[int | None])
 
 
 def _note(remark: str, paths: Sequence[Path]) -> list[str]:
-    return [f"{remark}: {some([shown_path(path) for path in paths])}."] if paths else []
+    return [f"{remark}: {listed(shown_path(path) for path in paths)}."] if paths else []

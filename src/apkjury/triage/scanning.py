@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from apkjury.apk.notes import shown_path, some
+from apkjury.apk.notes import shown_path
 from apkjury.detector.detector import Detector
 from apkjury.detector.file import DetectorLike, load_detector
 from apkjury.errors import require
@@ -16,6 +16,7 @@ from apkjury.triage.finding import Candidate, Paths, as_paths, find_files, passe
 from apkjury.triage.judge import Judge
 from apkjury.triage.messages import Reply
 from apkjury.triage.workers import Readers
+from apkjury.wording import listed
 
 _APPS_AT_ONCE = 16
 
@@ -52,7 +53,7 @@ def scan(
             verdicts.append(verdict)
             if on_verdict:
                 on_verdict(verdict)
-    require(verdicts, f"There are no apps in {some([shown_path(path) for path in given])}.")
+    require(verdicts, f"There are no apps in {listed(shown_path(path) for path in given)}.")
     return Scan(
         detector=_name(detector),
         threshold=model.threshold,
