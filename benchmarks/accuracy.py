@@ -1,6 +1,6 @@
 """Accuracy of the recipes, the SVM, semi-supervised and private clients, on fresh seeds.
 
-    python benchmarks/accuracy.py FOLDER [defaults] [svm] [unlabelled] [private] [paper]
+    python benchmarks/accuracy.py FOLDER [defaults] [pooled] [svm] [unlabelled] [private] [paper]
 
 Finished runs are kept in FOLDER, which benchmarks/strategies.py can share.
 """
@@ -11,9 +11,10 @@ from statistics import fmean, stdev
 
 import numpy as np
 from measure import print_table
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.svm import LinearSVC
 
-from apkjury import load_table
+from apkjury import load_table, train
 from apkjury.report.views.strategies import percent, points
 from apkjury.studies.runs import Run, run_all
 from apkjury.studies.strategies import mean_interval
@@ -82,15 +83,29 @@ def paper():
     print_table("Paper recipe, 5 clients, mean over 10 rounds", columns, rows)
 
 
-def svm():
-    def pooled(table, seed):
+def pooled_peer(name, model):
+    """A scikit-learn model's accuracy for each seed, from the same training rows at one site."""
+    table, scores = table_named(name), []
+    for seed in SEEDS:
         split = split_rows(table, TrainSettings(seed=seed), 0.2, "test")
         training, test = table.take(split.kept), table.take(split.aside)
-        return LinearSVC().fit(training.values, training.labels).score(test.values, test.labels)
+        model.fit(training.values.toarray(), training.labels)
+        scores.append(model.score(test.values.toarray(), test.labels))
+    return np.array(scores)
 
+
+def pooled():
     def row(name):
-        peer = np.array([pooled(table_named(name), seed) for seed in SEEDS])
-        return name, *paired(accuracies(runs(name, model="svm")), peer)
+        ours = [train(table_named(name), seed=seed).result for seed in SEEDS]
+        trees = pooled_peer(name, ExtraTreesClassifier(50, random_state=0))
+        return name, spread(accuracies(ours)), spread(trees)
+
+    print_table("All rows at one site", ("Table", "train", "Extra trees"), map(row, PUBLISHED))
+
+
+def svm():
+    def row(name):
+        return name, *paired(accuracies(runs(name, model="svm")), pooled_peer(name, LinearSVC()))
 
     print_table("SVM", ("Table", "Federated", "Pooled LinearSVC", "Gap"), map(row, PUBLISHED))
 
@@ -113,6 +128,6 @@ def private():
 
 
 if __name__ == "__main__":
-    for part in (private, svm, unlabelled, defaults, paper):
+    for part in (private, svm, unlabelled, defaults, pooled, paper):
         if part.__name__ in PARTS or not PARTS:
             part()

@@ -255,3 +255,51 @@ def test_compare_strategies_pairs_seeds_and_resumes(run, tmp_path, monkeypatch):
         *["--hidden", "16", "--rounds", "8", "--rate", "0.01", "--threads", "1"],
     )
     assert f"{100 * found['jury', None].mean_accuracy:.2f}" in outcome.out
+
+
+def test_a_numeric_column_that_one_site_alone_has_keeps_its_range():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    flags = [apkjury.table_from(rng.random((300, 3)) < 0.5, labels, list("abc")) for _ in range(2)]
+    counts = apkjury.table_from(
+        (2 + 60 * labels + rng.integers(9, size=300))[:, None], labels, ["n"]
+    )
+    detector = simulate(*flags, counts, partition="tables", **QUICK).detector
+    assert detector.scaling.high.tolist() == [1, 1, 1, 70]
+    with pytest.raises(UserError, match=r"0/1 features only.*such as n"):
+        simulate(*flags, counts, partition="tables", select="info-gain")
+
+
+def test_the_trusted_table_is_read_as_the_data_is(tmp_path):
+    def saved(name, table):
+        frame = pl.DataFrame(table.values.toarray(), [each.spelling for each in table.features])
+        frame.with_columns(label=1 - table.labels).write_csv(tmp_path / name)
+        return tmp_path / name
+
+    data, trusted = (
+        saved("data.csv", SAMPLE),
+        saved("trusted.csv", apkjury.synthetic_sample(200, 7)),
+    )
+    run = simulate(data, positive="0", trusted=trusted, faulty=3, fault="label-flip", **QUICK)
+    assert run.result.metrics.accuracy > 0.95
+    assert apkjury.evaluate(data, run.detector).metrics.accuracy > 0.95
+    with pytest.raises(UserError, match="the data itself"):
+        simulate(data, trusted=data)
+
+
+def test_hiding_labels_leaves_the_shards_as_they_were():
+    def sizes(**options):
+        clients = simulate(SAMPLE, partition="dirichlet:0.1", rounds=1, **options).result.clients
+        return [client.benign + client.malware + client.unlabelled for client in clients]
+
+    assert sizes(labelled=0.1) == sizes()
+
+
+def test_python_options_may_be_numpys_and_mistakes_are_named(tmp_path):
+    run = simulate(SAMPLE, seed=np.int64(1), rate=np.float64(0.01), hidden=np.array([4]), rounds=1)
+    run.detector.save(tmp_path / "detector")
+    assert run.detector.network.sizes == (78, 4, 1)
+    for options, message in (({"round": 3}, "no option 'round'"), ({"hidden": 64}, "hidden")):
+        with pytest.raises(UserError, match=message):
+            simulate(SAMPLE, **options)
+    with pytest.raises(UserError, match="row numbers"):
+        simulate(SAMPLE, partition=lambda table, *_: [table.labels == 0, table.labels == 1])

@@ -191,3 +191,12 @@ def test_a_long_run_on_rows_rewritten_as_differences_takes_the_same_steps(rule):
     assert len(at_once._data.columns) < 0.7 * len(stepwise._data.columns)
     np.testing.assert_allclose(at_once.logits(), stepwise.logits(), atol=1e-3)
     np.testing.assert_allclose(at_once.network.logits(x), stepwise.logits(), atol=1e-3)
+
+
+def test_a_row_that_overflows_the_network_adds_nothing_to_a_private_step():
+    network = Network.initial((1, *[16] * 7, 1), np.random.default_rng(0))
+    for layer in network.layers:
+        layer[:-1] = 9e5
+    trainer = Trainer(network, csr_array([[1.0]]), np.zeros(1), Descent(0.1), clip=1)
+    trainer.step(np.arange(1))
+    np.testing.assert_array_equal(trainer.network.parameters, network.parameters)

@@ -36,7 +36,7 @@ class Detector:
         return (SYNTHETIC,) if any(source.synthetic for source in self.card.sources) else ()
 
     def score(self, values: Floats | Sparse) -> Floats:
-        """Scores for unscaled rows, dense or CSR, whose columns are `features`."""
+        """Scores for unscaled rows, dense or sparse, whose columns are `features`."""
         logits = [self.network.logits(rows) for rows in self._scaled(values, ROWS_AT_ONCE)]
         return sigmoid(np.concatenate(logits)) if logits else np.empty(0)
 
@@ -62,6 +62,7 @@ class Detector:
         save_detector(self, path)
 
     def _scaled(self, values: Floats | Sparse, at_once: int) -> Iterator[Floats | Sparse]:
+        values = values.tocsr() if hasattr(values, "tocsr") else np.asarray(values)
         if values.ndim != 2 or values.shape[1] != len(self.features):
             raise ValueError(f"expected rows of {len(self.features)} features, got {values.shape}")
         for start in range(0, values.shape[0], at_once):

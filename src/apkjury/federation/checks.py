@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from apkjury.arrays import Ints
+from apkjury.arrays import Bools, Floats, Ints
 from apkjury.federation.messages import Update
 from apkjury.federation.votes import MAX_LOSS, MIN_LOSS
 from apkjury.training.fit import is_sound
@@ -75,13 +75,14 @@ def votes_problem(reply: object, shape: tuple[int, int]) -> str | None:
 
 
 def merge_surveys(surveys: Sequence[Survey]) -> Survey:
-    """Summed counts, and ranges that no minority can stretch far beyond the median client's.
+    """Summed counts, and ranges that no minority can stretch far beyond the usual one.
 
-    One false range would otherwise squash a feature to nothing for everybody.
+    One false range would otherwise squash a feature to nothing for everybody. Only the clients
+    that have a feature say what is usual for it.
     """
     lows, highs = np.array([s.low for s in surveys]), np.array([s.high for s in surveys])
-    usual_low = np.quantile(lows, 0.5, axis=0, method="lower").astype(np.float64)
-    usual_high = np.quantile(highs, 0.5, axis=0, method="higher").astype(np.float64)
+    has_it = (lows != 0) | (highs != 0)
+    usual_low, usual_high = -_lower_median(-lows, has_it), _lower_median(highs, has_it)
     slack = np.maximum(np.abs(usual_low), np.abs(usual_high))
     is_flag = (usual_low >= 0) & np.isin(usual_high, (0, 1))
     floor = np.where(usual_low >= 0, 0, usual_low - slack)
@@ -92,6 +93,13 @@ def merge_surveys(surveys: Sequence[Survey]) -> Survey:
         low=np.maximum(lows.min(axis=0), floor).astype(np.float32),
         high=np.minimum(highs.max(axis=0), ceiling).astype(np.float32),
     )
+
+
+def _lower_median(values: Floats, counted: Bools) -> Floats:
+    """Of each column's counted values, or 0 where there is none."""
+    ordered, counts = np.sort(np.where(counted, values, np.inf), axis=0), counted.sum(axis=0)
+    middle = ordered[np.maximum(counts - 1, 0) // 2, np.arange(len(counts))]
+    return np.where(counts, middle, 0).astype(np.float64)
 
 
 def _is_array(reply: object, kind: str, shape: tuple[int, ...]) -> bool:

@@ -1,6 +1,5 @@
 """Options of the form NAME or NAME:VALUE."""
 
-import math
 from collections.abc import Collection
 
 from apkjury.errors import UserError, require
@@ -17,5 +16,5 @@ def parse_choice(option: str, text: str, names: Collection[str]) -> tuple[str, f
         number = float(value)
     except ValueError:
         raise UserError(f"--{option} {text}: {value!r} is not a number.") from None
-    require(0 <= number < math.inf, f"--{option} {text}: the number must be 0 or more.")
+    require(0 <= number <= 1e9, f"--{option} {text}: the number must be from 0 to 1e9.")
     return name, number

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from apkjury.arrays import UNLABELLED, Floats, Ints, Sparse
+from apkjury.errors import require
 from apkjury.federation.local_training import train_locally
 from apkjury.federation.messages import (
     CountPairs,
@@ -57,7 +59,15 @@ class Client:
     ) -> None:
         self.index, self.settings = index, settings
         self.recipe = settings.local_recipe()
-        split = split_rows(table, settings, settings.validation_share(), "validation")
+        if settings.select:
+            _require_flags(table)
+        # A client's own rows may all have one date.
+        splitting = (
+            replace(settings, split="random", date_column=None)
+            if settings.split == "date"
+            else settings
+        )
+        split = split_rows(table, splitting, settings.validation_share(), "validation")
         kept = table.values[split.kept] if len(split.kept) < len(table) else table.values
         self.training = Part(kept, table.labels[split.kept])
         self.validation = Part(table.values[split.aside], table.labels[split.aside])
@@ -110,3 +120,13 @@ class Client:
         part = self.validation if request.rows == "validation" else self.test
         scores = sigmoid(logits(request.network, part.scaled(request.inputs)))
         return Tally.of(scores, part.labels, histogram_levels(request.threshold)).counts
+
+
+def _require_flags(table: Table) -> None:
+    numeric = np.unique(table.values.indices[table.values.data != 1])
+    names = ", ".join(table.features[column].spelling for column in numeric[:3])
+    require(
+        not len(numeric),
+        "Selecting across clients works from counts, and so on 0/1 features only. Use --drop for "
+        f"the others, such as {names}.",
+    )

@@ -11,7 +11,7 @@ from apkjury.errors import require
 from apkjury.federation.choices import parse_choice
 from apkjury.federation.client import Pulse
 from apkjury.federation.messages import Cohort, Judge, Request, Train, Update
-from apkjury.federation.private_client import make_client
+from apkjury.federation.private_client import PrivateClient, make_client
 from apkjury.federation.settings import SimulationSettings
 from apkjury.federation.votes import with_features
 from apkjury.tables.table import Table
@@ -72,6 +72,8 @@ class FaultyClient:
         if self._fault.name in DATA_FAULTS:
             poisoned = poison(table, self._fault, trigger, stream(settings.seed, "poison", index))
             self._poisoned = make_client(index, poisoned, settings)
+            if isinstance(self._honest, PrivateClient):  # one noisy count for both
+                self._poisoned = PrivateClient(poisoned, settings, self._honest.spent)
 
     def answer(self, request: Request, pulse: Pulse) -> object:
         active = is_active(request, self._settings)

@@ -50,7 +50,12 @@ def deal(
     if not isinstance(shards, Mapping):
         shards = {f"client {number}": rows for number, rows in enumerate(shards, 1)}
     require(shards and all(map(len, shards.values())), "The partition left a client without rows.")
-    return {name: np.sort(rows) for name, rows in shards.items()}
+    dealt = np.concatenate(list(shards.values()))
+    require(
+        dealt.dtype.kind in "iu" and dealt.min() >= 0 and dealt.max() < len(table),
+        f"A partition must give row numbers from 0 to {len(table) - 1:,}.",
+    )
+    return {str(name): np.sort(rows) for name, rows in shards.items()}
 
 
 def _even(table: Table, clients: int, rng: np.random.Generator) -> list[Ints]:

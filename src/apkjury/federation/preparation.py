@@ -45,16 +45,15 @@ def prepare(
     counted = None if settings.epsilon else survey
     columns, notes = candidate_columns(features, counted, settings, complete=complete)
     if settings.select:
-        numeric = columns[~survey.is_flag[columns]]
-        require(
-            not len(numeric),
-            "Selecting across clients works from counts, and so on 0/1 features only. Use --drop "
-            f"for the {len(numeric):,} others, such as "
-            f"{', '.join(features[column].spelling for column in numeric[:3])}.",
-        )
         selection = _select(inquiry, surveys, columns, plan)
         columns = columns[selection.columns]
         notes += [f"{settings.select} chose {len(columns):,} features.", *selection.notes]
+    widest = np.max([each.high for each in surveys.values()], axis=0)
+    if len(cut := columns[(survey.high < widest)[columns]]):
+        notes.append(
+            f"Some clients' values lie far beyond the others' and were limited, in {len(cut):,} "
+            f"features such as {features[cut[0]].spelling}."
+        )
     survey = survey.keep(columns)
     standing = Standing(
         Inputs(columns, survey.scaling(plan.recipe.damp)),

@@ -56,6 +56,7 @@ class SimulationSettings(FederationSettings, frozen=True, kw_only=True):
             require_count(name, getattr(self, name))
         require(0 <= self.dropout < 1, "--dropout must be at least 0 and below 1.")
         require(0 < self.labelled <= 1, "--labelled must be above 0 and at most 1.")
+        require(self.fault_start <= self.rounds, "--fault-start lies beyond the last round.")
         require(self.faulty >= 0, "--faulty cannot be negative.")
         require(self.fault or not self.faulty, "--faulty needs --fault NAME.")
         require(self.faulty or not self.fault, "--fault needs --faulty, the number of clients.")

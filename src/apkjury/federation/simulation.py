@@ -28,7 +28,7 @@ from apkjury.network.trainer import logits
 from apkjury.progress import Progress, silent
 from apkjury.results.federation import ClientRecord, PrivacyRecord, RoundRecord, SimulateResult
 from apkjury.tables.groups import set_aside
-from apkjury.tables.load import TableLike, load_table
+from apkjury.tables.load import TableLike
 from apkjury.tables.sample import synthetic_sample
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
@@ -54,11 +54,13 @@ def simulate(
     >>> run = simulate("drebin", clients=10, strategy="dw-fedavg")
     >>> run.result.metrics.accuracy
     """
-    settings = SimulationSettings(strategy=_name(strategy), partition=_name(partition), **options)
+    settings = SimulationSettings.of(
+        strategy=_name(strategy), partition=_name(partition), **options
+    )
     plan = make_plan(
         settings,
         strategy=None if isinstance(strategy, str) else strategy,
-        trusted=None if trusted is None else load_table(trusted),
+        trusted=None if trusted is None else settings.load_trusted(trusted),
     )
     simulation = _Simulation(
         plan,
@@ -74,7 +76,13 @@ def simulate(
         "With --epsilon, an extracted table's own list of columns would give apps away. "
         "Line it up with a public list of features first; docs/privacy.md shows how.",
     )
-    trained = train_and_test(table, settings, simulation.learn)
+    require(
+        plan.trusted is None
+        or (len(plan.trusted), plan.trusted.sources) != (len(table), table.sources)
+        or not table.sources[0].sha256,
+        "The --trusted table is the data itself, test rows included. Give it rows of its own.",
+    )
+    trained = train_and_test(table, settings, simulation.learn, plan.trusted)
     result = SimulateResult(**msgspec.structs.asdict(trained.result), **simulation.findings)
     if settings.epsilon:
         privacy = PrivacyRecord(settings.epsilon, settings.delta)
@@ -99,9 +107,10 @@ class _Simulation:
         return self.plan.settings
 
     def learn(self, table: Table, test: Table | None) -> tuple[Detector, int]:
-        settings, table = self.settings, _hide_labels(table, self.settings)
+        # Dealt first, so that a skew holds for the rows whose labels are then hidden.
+        settings, shards = self.settings, self._deal(table)
+        table = _hide_labels(table, settings)
         Survey.of(table.values, table.labels).require_both_classes()
-        shards = self._deal(table)
         rng = stream(settings.seed, "faulty")
         faulty = set(rng.permutation(len(shards))[: settings.faulty].tolist())
         trigger = trigger_of(table) if self.fault else 0

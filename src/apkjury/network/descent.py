@@ -26,7 +26,7 @@ class Descent(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         require(0 < self.rate < math.inf, f"The learning rate must be above 0, not {self.rate}.")
-        require(self.batch >= 1, f"A batch needs at least 1 row, not {self.batch}.")
+        require(1 <= self.batch <= 10**9, f"A batch cannot have {self.batch} rows.")
         require(self.optimizer in ("sgd", "adam"), "The optimizer must be sgd or adam.")
         require(0 <= self.momentum < 1, "Momentum must be at least 0 and below 1.")
         require(

@@ -156,7 +156,7 @@ def _backward(weights: Floats, layout: Layout, batch: Ints, room: Room) -> None:
 @compiled
 def _clip_examples(layout: Layout, data: Rows, batch: Ints, room: Room, limit: float) -> None:
     """One example's gradient in a layer is inputs x errors, so its norm is their norms' product."""
-    squares = room.scratch[: len(batch)]
+    squares = room.scratch[: 2 * len(batch)].view(np.float64)
     squares.fill(0)
     for layer in range(len(layout.starts)):
         errors = _units(room.errors, layout, layer, batch)
@@ -167,7 +167,13 @@ def _clip_examples(layout: Layout, data: Rows, batch: Ints, room: Room, limit: f
             squares[row] += (_square_norm(inputs) + 1) * _square_norm(errors[row])
     for layer in range(len(layout.starts)):
         errors = _units(room.errors, layout, layer, batch)
+        outputs = _units(room.outputs, layout, layer, batch)
         for row in range(len(batch)):
+            if not math.isfinite(squares[row]):
+                # A crafted network can overflow on one row, which a NaN would then give away.
+                errors[row].fill(0)
+                outputs[row].fill(0)
+                continue
             factor = np.float32(min(1.0, limit / math.sqrt(squares[row])))
             for unit in range(errors.shape[1]):
                 errors[row, unit] *= factor
@@ -176,13 +182,13 @@ def _clip_examples(layout: Layout, data: Rows, batch: Ints, room: Room, limit: f
 @compiled
 def _square_norm(values: Floats) -> float:
     # Four sums, since each addition to a single one would wait for the last.
-    a = b = c = d = ZERO
+    a = b = c = d = 0.0
     for i in range(len(values) // 4):
-        a, b = a + values[4 * i] ** 2, b + values[4 * i + 1] ** 2
-        c, d = c + values[4 * i + 2] ** 2, d + values[4 * i + 3] ** 2
+        a, b = a + np.float64(values[4 * i]) ** 2, b + np.float64(values[4 * i + 1]) ** 2
+        c, d = c + np.float64(values[4 * i + 2]) ** 2, d + np.float64(values[4 * i + 3]) ** 2
     for i in range(len(values) // 4 * 4, len(values)):
-        a += values[i] ** 2
-    return float(a + b + c + d)
+        a += np.float64(values[i]) ** 2
+    return a + b + c + d
 
 
 @compiled

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from apkjury.errors import require
 from apkjury.federation.faults import STRENGTHS, Fault
-from apkjury.federation.partitions import partition_named
+from apkjury.federation.partitions import is_natural, partition_named
 from apkjury.federation.settings import SimulationSettings
 from apkjury.federation.simulation import USUAL_CLIENTS
 from apkjury.federation.strategies.base import Strategy, minority
@@ -21,7 +21,7 @@ from apkjury.progress import Progress, silent
 from apkjury.results.federation import SimulateResult
 from apkjury.results.strategies import Outcome, StrategyComparison
 from apkjury.studies.runs import Run, run_all
-from apkjury.tables.load import TableLike, load_table
+from apkjury.tables.load import TableLike
 from apkjury.training.settings import require_count
 
 USUAL_FAULTS = ("label-flip", "hide-malware", "sign-flip")
@@ -32,7 +32,7 @@ _FAULT_OPTIONS = ("faulty", "fault_start", "fault_lies")
 
 def compare_strategies(
     *data: TableLike,
-    strategies: Sequence[str | Strategy] = tuple(STRATEGIES),
+    strategies: Sequence[str | Strategy] = ("all",),
     faults: Sequence[str] = USUAL_FAULTS,
     partitions: Sequence[str] = USUAL_PARTITIONS,
     seeds: int = 3,
@@ -50,7 +50,12 @@ def compare_strategies(
     """
     require_count("seeds", seeds)
     require_count("threads", threads)
-    strategies = tuple(STRATEGIES) if "all" in strategies else strategies
+    require(partitions, "Name at least one of the --partitions.")
+    if "all" in strategies:
+        private = options.get("epsilon")
+        strategies = [
+            n for n, rule in STRATEGIES.items() if not (private and rule().needs_accuracy)
+        ]
     faults = tuple(STRENGTHS) if "all" in faults else [each for each in faults if each != "none"]
     strategies = [*strategies, *["fedavg"] * ("fedavg" not in strategies)]
     rules = [strategy_named(each) if isinstance(each, str) else each for each in strategies]
@@ -58,18 +63,24 @@ def compare_strategies(
         Fault.named(fault)
     for partition in partitions:
         partition_named(partition)
+    require(
+        not (faults and any(map(is_natural, partitions))) or options.keys() & {"faulty", "clients"},
+        "With a partition by table or column, give --faulty: the number of faulty clients.",
+    )
     faulty = minority(options.get("clients") or USUAL_CLIENTS, FAULTY_SHARE)
     for_faults = {"faulty": faulty} | {k: options.pop(k) for k in _FAULT_OPTIONS if k in options}
     require(
         for_faults["faulty"] or not faults, "Faults need --faulty above 0, or 3 or more clients."
     )
-    for_jury = {"jurors": options.pop("jurors", None), "trusted": trusted and load_table(trusted)}
-    settings = SimulationSettings(**options)
+    jurors = options.pop("jurors", None)
+    settings = SimulationSettings.of(**options)
+    for_jury = {"jurors": jurors, "trusted": trusted and settings.load_trusted(trusted)}
     needed = any(rule.needs_accuracy for rule in rules)
     holdout = settings.validation_share(needed=needed)
 
     table, start = settings.load(*data, progress=progress), time.perf_counter()
-    common = {k: v for k, v in options.items() if k not in ("label", "positive", "drop", "keep")}
+    given = {name: getattr(settings, name) for name in options}
+    common = {k: v for k, v in given.items() if k not in ("label", "positive", "drop", "keep")}
     cells = list(product(partitions, range(len(rules)), (None, *faults)))
     runs = [
         Run(
@@ -94,7 +105,7 @@ def compare_strategies(
     return StrategyComparison(
         sources=table.sources,
         notes=(*table.notes, *notes),
-        settings=options | for_faults | {"holdout": holdout, "jurors": for_jury["jurors"]},
+        settings=given | for_faults | {"holdout": holdout, "jurors": jurors},
         seeds=tuple(range(seed, seed + seeds)),
         outcomes=tuple(outcome(by_cell[cell], by_cell[cell[0], fedavg, None]) for cell in cells),
         seconds=time.perf_counter() - start,

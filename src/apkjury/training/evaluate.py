@@ -14,7 +14,8 @@ from apkjury.metrics import MALWARE_SHARE, Tally, curves, measure
 from apkjury.progress import Progress, silent
 from apkjury.results.training import EvaluateResult, Prediction, PredictResult
 from apkjury.tables.align import line_up
-from apkjury.tables.load import TableLike, load_table
+from apkjury.tables.download import sha256_of
+from apkjury.tables.load import TableLike, input_paths, load_table
 from apkjury.tables.table import Table
 from apkjury.training.run import table_fingerprints
 from apkjury.training.scanners import compare_scanners
@@ -42,12 +43,16 @@ def evaluate(
     """
     require_share("malware_share", malware_share)
     detector = load_detector(detector, threshold=threshold)
+    if label is None and positive is None and _is_training_file(data, detector):
+        label, positive = map(detector.card.settings.get, ("label", "positive"))
     table = load_table(data, label=label, positive=positive, progress=progress)
     lined, coverage, notes = line_up_for(table, detector)
     labelled = int((table.labels != UNLABELLED).sum())
     require(labelled, "No row has a label. `apkjury predict` scores a table without labels.")
     if labelled < len(table):
         notes.append(f"{len(table) - labelled:,} rows without a label are not counted.")
+    if positive is None and (meant := detector.card.settings.get("positive")):
+        notes.append(f"The detector was trained with --positive {meant}, and this run has none.")
     is_training_table = _is_training_table(lined, detector)
     if is_training_table:
         notes.append(
@@ -141,6 +146,12 @@ def line_up_for(table: Table, detector: Detector) -> tuple[Table, float, list[st
         f"{account}, and scores need {MIN_COVERAGE:.0%}. Train a detector on these columns.",
     )
     return lined, coverage, [f"{account}; the rest count as absent."]
+
+
+def _is_training_file(data: TableLike, detector: Detector) -> bool:
+    spelt_out = detector.card.settings.keys() & {"label", "positive"}
+    known = {source.sha256 for source in detector.card.sources}
+    return bool(spelt_out) and any(p.is_file() and sha256_of(p) in known for p in input_paths(data))
 
 
 def _is_training_table(lined: Table, detector: Detector) -> bool:

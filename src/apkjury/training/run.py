@@ -16,6 +16,7 @@ from apkjury.network.network import sigmoid
 from apkjury.network.trainer import logits
 from apkjury.results.detector import Card
 from apkjury.results.training import TrainResult
+from apkjury.tables.align import line_up
 from apkjury.tables.identity import fingerprint, row_hashes
 from apkjury.tables.table import Table
 from apkjury.training.recipes import Recipe
@@ -24,7 +25,9 @@ from apkjury.training.splits import split_rows
 
 Document = TypeVar("Document", bound=TrainResult)
 
-ALL_ROWS = "The saved detector was trained again on all rows; the figures are from before that."
+ALL_ROWS = (
+    "The saved detector was trained again with the test rows too; the figures are from before that."
+)
 LIMITS = (
     "A score is a triage signal. An app that is not flagged may still be malware.",
     "The figures hold for apps like the training rows. Expect worse on newer apps, on other "
@@ -47,8 +50,13 @@ The test rows, given beside them where there are any, are for watching progress 
 """
 
 
-def train_and_test(table: Table, settings: TrainSettings, learn: Learn) -> Trained[TrainResult]:
-    """Hold out test rows, learn from the rest, measure, and complete the card."""
+def train_and_test(
+    table: Table, settings: TrainSettings, learn: Learn, also_seen: Table | None = None
+) -> Trained[TrainResult]:
+    """Hold out test rows, learn from the rest, measure, and complete the card.
+
+    `also_seen` holds further rows that `learn` uses, which no unseen row may equal.
+    """
     split = split_rows(table, settings, settings.test_share, "test")
     require(
         len(split.aside),
@@ -61,11 +69,17 @@ def train_and_test(table: Table, settings: TrainSettings, learn: Learn) -> Train
 
     scores, hashes = own_scores(test, detector), row_hashes(table.values)
     unseen = ~np.isin(hashes[split.aside], hashes[split.kept])
+    if also_seen is not None:
+        unseen &= ~np.isin(
+            hashes[split.aside], row_hashes(line_up(also_seen, table.features).values)
+        )
     tallies = Tally.of(scores, test.labels), Tally.of(scores[unseen], test.labels[unseen])
     metrics, unseen_metrics = (
         measure(tally, detector.threshold, settings.malware_share) for tally in tallies
     )
     notes = [*table.notes, *split.notes, *detector.card.notes]
+    if metrics.auc is not None and np.ptp(scores) < 1e-6:
+        notes.append("The detector gives every row the same score: training failed. Lower --rate.")
     if settings.all_rows:
         detector, training_rows = learn(table, None)
     synthetic = any(source.synthetic for source in table.sources)

@@ -1,10 +1,11 @@
 """What a user may ask of a training run."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import msgspec
+import numpy as np
 
-from apkjury.errors import require
+from apkjury.errors import UserError, require
 from apkjury.metrics import MALWARE_SHARE
 from apkjury.network.descent import Optimizer
 from apkjury.progress import Progress, silent
@@ -73,10 +74,26 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
         require(self.select or self.top is None, "--top goes with --select.")
         require(self.split == "date" or not self.date_column, "--date-column needs --split date.")
 
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From a caller's keywords, which may be misspelt, mistyped or NumPy's."""
+        for name, value in options.items():
+            require(name in cls.__struct_fields__, f"There is no option {name!r}.")
+            if isinstance(value, str) and name in ("drop", "keep", "sets"):
+                options[name] = [value]
+        try:
+            return msgspec.convert(msgspec.to_builtins(options, enc_hook=_plain), cls)
+        except (TypeError, msgspec.ValidationError) as error:
+            raise UserError(f"An option has the wrong type: {error}") from None
+
     def load(self, *data: TableLike, progress: Progress = silent) -> Table:
         """Read tables the way these settings ask."""
         labels: dict[str, Any] = {"label": self.label, "positive": self.positive}
         return load_table(*data, **labels, drop=self.drop, keep=self.keep, progress=progress)
+
+    def load_trusted(self, data: TableLike) -> Table:
+        """Read a further table, whose labels are spelt in the same way."""
+        return load_table(data, label=self.label, positive=self.positive)
 
     def validation_share(self, *, needed: bool = False) -> float:
         if self.holdout is not None:
@@ -87,6 +104,12 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
         """The settings that are in use, for a result document."""
         given = msgspec.structs.asdict(self) | {"threads": None}  # which changes no result
         return {name: value for name, value in given.items() if value is not None and value != ()}
+
+
+def _plain(value: object) -> object:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(f"no option takes a {type(value).__name__}.")
+    return value.tolist()
 
 
 def require_choice(name: str, value: object, choices: Any) -> None:

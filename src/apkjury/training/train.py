@@ -27,7 +27,7 @@ def train(*data: TableLike, progress: Progress = silent, **options: Any) -> Trai
     >>> run = train("drebin", model="dbn", fpr=0.01)
     >>> run.detector.save("detector.safetensors")
     """
-    settings = TrainSettings(**options)
+    settings = TrainSettings.of(**options)
     recipe_for(settings)  # a mistake should not wait for the table
     table = settings.load(*data, progress=progress)
     return train_and_test(table, settings, lambda rows, _: learn(rows, settings, progress))

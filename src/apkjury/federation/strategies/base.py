@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from apkjury.arrays import Floats, Ints
+from apkjury.errors import require
 from apkjury.federation.messages import Train
 from apkjury.network.network import Network
 
@@ -69,6 +70,7 @@ def weighted_mean(updates: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 def minority(count: int, share: float = 0.5) -> int:
     """This share of `count`, rounded up, but always fewer than half."""
+    require(share <= 0.5, f"A strategy can pass over at most 0.5 of the clients, not {share:g}.")
     return min(math.ceil(round(share * count, 9)), (count - 1) // 2)
 
 
