@@ -1,6 +1,7 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -17,7 +18,7 @@ _reproduce = typer.Typer(no_args_is_help=True, help="Run a paper's experiments a
 app = typer.Typer()
 app.add_typer(_reproduce, name="reproduce")
 
-WORK = "work"
+Study = TypeVar("Study", "DwFedAvgStudy", "DldroidStudy")
 
 Folder = Annotated[
     Path,
@@ -30,92 +31,74 @@ Folder = Annotated[
 ]
 Quick = Annotated[bool, typer.Option("--quick", help="A small trial, not a reproduction.")]
 _TABLES = "Table files or data set names, each studied on its own."
+_SEEDS = groups.option_group("Options", seeds=(int, "1", "How many seeds, counting from --seed."))
+_CATEGORIES = groups.option_group(
+    "Options", by=(str, "", "The column of categories in your table.")
+)
 
 
 @_reproduce.command("dw-fedavg")
-@groups.takes(groups.READING)
+@groups.takes(_SEEDS, groups.READING)
 def dw_fedavg(
     output: Folder,
     data: Annotated[
         list[str] | None, typer.Argument(help=_TABLES, show_default="the paper's four")
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counting from --seed.")] = 1,
     quick: Quick = False,
     as_json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
-    **reading: Any,
+    **options: Any,
 ) -> None:
     """The 48 runs of the DW-FedAvg paper beside its figures, and the jury."""
     from apkjury.report.views.dw_fedavg import dw_fedavg_view
     from apkjury.studies.papers.dw_fedavg import reproduce_dw_fedavg
-    from apkjury.tables.load import load_table
 
-    _prepare(output, "dw-fedavg", quick, data, reading)
-    with progress_bars(long=True) as progress:
-        result = reproduce_dw_fedavg(
-            *(load_table(item, **reading, progress=progress) for item in data or ()),
-            seeds=seeds,
-            seed=seed,
-            quick=quick,
-            resume=output / WORK,
-            threads=threads,
-            progress=progress,
-        )
-    _write(result, output)
-    show(result, dw_fedavg_view, as_json)
+    study = partial(reproduce_dw_fedavg, seed=seed, threads=threads)
+    show(_run("dw-fedavg", study, data or (), output, quick, options), dw_fedavg_view, as_json)
 
 
 @_reproduce.command("dldroid")
-@groups.takes(groups.READING)
+@groups.takes(_CATEGORIES, groups.READING)
 def dldroid(
     output: Folder,
     data: Annotated[
         list[str] | None,
         typer.Argument(help=_TABLES, show_default="the public tables, the largest two sampled"),
     ] = None,
-    by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The categories, in a table of your own.")
-    ] = None,
     quick: Quick = False,
     as_json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
-    **reading: Any,
+    **options: Any,
 ) -> None:
     """DLDroid's comparison of selectors and classifiers, in 20 folds for each category."""
     from apkjury.report.views.dldroid import dldroid_view
     from apkjury.studies.papers.dldroid import reproduce_dldroid
+
+    study = partial(reproduce_dldroid, seed=seed, threads=threads)
+    show(_run("dldroid", study, data or (), output, quick, options), dldroid_view, as_json)
+
+
+def _run(
+    paper: str,
+    study: Callable[..., Study],
+    data: Sequence[str],
+    folder: Path,
+    quick: bool,
+    options: dict[str, Any],
+) -> Study:
+    from apkjury.report.study_files import study_files, write_study
     from apkjury.tables.load import load_table
 
-    _prepare(output, "dldroid", quick, data, reading)
-    with progress_bars(long=True) as progress:
-        result = reproduce_dldroid(
-            *(load_table(item, **reading, progress=progress) for item in data or ()),
-            by=by,
-            seed=seed,
-            quick=quick,
-            resume=output / WORK,
-            threads=threads,
-            progress=progress,
-        )
-    _write(result, output)
-    show(result, dldroid_view, as_json)
-
-
-def _prepare(
-    folder: Path, paper: str, quick: bool, data: Sequence[str] | None, reading: dict[str, Any]
-) -> None:
-    from apkjury.report.study_files import study_files
-
+    reading, work = groups.split_reading(options), folder / "work"
     require(data or not reading, "--label, --positive, --drop and --keep need a table to be named.")
     require(not folder.is_file(), f"-o takes a folder, and {folder} is a file.")
-    (folder / WORK).mkdir(parents=True, exist_ok=True)
-    for path in (*study_files(folder, paper, quick), folder / WORK / "run.json"):
-        check_outputs(data or (), path)
-
-
-def _write(result: "DwFedAvgStudy | DldroidStudy", folder: Path) -> None:
-    from apkjury.report.study_files import write_study
-
+    work.mkdir(parents=True, exist_ok=True)
+    for path in (*study_files(folder, paper, quick), work / "run.json"):
+        check_outputs(data, path)
+    with progress_bars(long=True) as progress:
+        tables = [load_table(item, **reading, progress=progress) for item in data]
+        result = study(*tables, quick=quick, resume=work, progress=progress, **options)
     say(f"Wrote {', '.join(map(str, write_study(result, folder)))}.")
+    return result

@@ -30,7 +30,7 @@ def metric_charts(metrics: Metrics, curves: Curves | None) -> Iterator[Chart]:
 
 def _roc(metrics: Metrics, curves: Curves) -> Chart:
     rates = share("x", "False-positive rate", type="sqrt", domain=[0, 1])
-    rates["axis"] |= {"values": [0, 0.02, 0.1, 0.25, 0.5, 1], "labelOverlap": False}
+    rates["axis"] |= {"values": [0, 0.02, 0.1, 0.25, 0.5, 1], "tickCount": 10}
     points = zip((0, *curves.fpr), (0, *curves.recall), strict=True)
     spec = _curve(list(points), (metrics.fpr, metrics.recall), rates, "Recall")
     return Chart("ROC curve", spec, f"Low rates are stretched. {_DOT}")
