@@ -95,7 +95,7 @@ def test_options_that_would_leak_are_refused(leak):
 
 
 def test_an_extracted_tables_own_columns_would_leak():
-    extracted = replace(SAMPLE, complete=True)
+    extracted = replace(SAMPLE, complete=True, extracted=True)
     with pytest.raises(UserError, match="list of columns"):
         simulate(extracted, epsilon=3)
     public = apkjury.line_up(extracted, SAMPLE.features[:40])

@@ -11,7 +11,7 @@ import xlsxwriter
 from scipy import sparse
 
 from apkjury.errors import UserError
-from apkjury.tables import parquet
+from apkjury.tables import extent, parquet
 from apkjury.tables.dates import row_dates
 from apkjury.tables.load import load_table
 from apkjury.tables.memory import table_from
@@ -87,6 +87,30 @@ def test_workbooks_that_are_refused(tmp_path, saved):
     rows = [["size", "class"], *[[1, 0]] * 1500, ["big", 1]]
     with pytest.raises(UserError, match="'big' in data row 1501"):
         load_table(write_book(path, {"Apps": (0, rows)}))
+
+
+@pytest.mark.parametrize(("row", "column"), [(1_048_576, "XFD"), (50_000, "ZZ")])
+def test_a_stray_cell_is_named_before_the_rectangle_is_allocated(tmp_path, row, column):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["CAMERA", "class"])
+        sheet.write(f"{column}{row}", " ")
+    with pytest.raises(UserError, match=f"stray cells.*row {row:,} and column {column}"):
+        load_table(tmp_path / "t.xlsx")
+
+
+def test_formatting_far_away_and_blanks_for_0_are_no_stray_cells(tmp_path, monkeypatch):
+    monkeypatch.setattr(extent, "HARMLESS_CELLS", 0)
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["class", *(f"f{i}" for i in range(30))])
+        for row in range(1, 31):
+            sheet.write_row(row, 0, [row % 2, *[None] * (row - 1), 1])
+        sheet.write_blank("XFD1048576", None, book.add_format({"bold": True}))
+    assert (load_table(tmp_path / "t.xlsx").values.toarray() == np.eye(30)).all()
+    monkeypatch.setattr(extent, "MAX_SHEET_CELLS", 31 * 31 - 1)
+    with pytest.raises(UserError, match="more than the limit"):
+        load_table(tmp_path / "t.xlsx")
 
 
 ARFF = r"""% a remark

@@ -180,3 +180,18 @@ def test_pooling_goes_by_kind_and_name(saved, columns):
     again = pool([table, load_table(first)])
     assert again.source_of_row.tolist() == [0, 1, 1, 2]
     assert columns(again)["SEND_SMS"] == [1, 1, 0, 1]
+
+
+def test_a_table_with_an_empty_label_column_can_join_a_pool(saved):
+    known, blank = saved("CAMERA,class\n1,1\n0,0\n"), saved("CAMERA,class\n1,\n", "blank.csv")
+    assert load_table(known, blank).labels.tolist() == [1, 0, -1]
+    assert load_table(blank, labelled="column").labels.tolist() == [-1]
+    with pytest.raises(UserError, match=r"blank\.csv: No row has a label"):
+        load_table(blank)
+    with pytest.raises(UserError, match="No column looks like the label"):
+        load_table(saved("CAMERA,truth\n1,1\n", "other.csv"), labelled="column")
+
+
+@pytest.mark.parametrize("pattern", ["non-apk", "Non-APK"])
+def test_dropping_non_apk_does_nothing_where_there_is_none(load, pattern):
+    assert len(load("CAMERA,class\n1,1\n", drop=[pattern]).features) == 1

@@ -11,7 +11,7 @@ from hypothesis import settings as with_settings
 from hypothesis import strategies as st
 
 from apkjury.errors import UserError
-from apkjury.tables import sheet, streams
+from apkjury.tables import cells, sheet, streams
 from apkjury.tables.frames import read_frame
 from apkjury.tables.load import load_table
 from apkjury.tables.tokenizer import tokenize
@@ -86,7 +86,6 @@ FAULTS = {
     "too large": (CLEAN.replace("320", "1e39"), "not a finite number"),
     "word": (CLEAN.replace("320", "big"), "'size' holds 'big' in data row 2"),
     "words for a permission": ("CAMERA,class\nsure,1\n", "'CAMERA' holds 'sure'"),
-    "header again": (CLEAN + CLEAN, "'class'"),
     "point or thousands": ("size;class\n1.250;1\n320;0\n", "'1.250' in data row 1.*ambiguous"),
     "comma or thousands": ("size\tclass\n1,250\t1\n320\t0\n", "ambiguous"),
     "no header": ("0,1,0,1\n1,1,0,0\n", "no header"),
@@ -99,6 +98,7 @@ FAULTS = {
     "cut zip": (zipped(a_csv=CLEAN)[:-30], "damaged, cut off"),
     "two tables": (zipped(a_csv=CLEAN, b_csv=CLEAN), "several tables: a.csv, b.csv"),
     "no table": (zipped(a_dex="x"), "holds no table"),
+    "an app": (zipped(AndroidManifest_xml="x"), "It is an app"),
 }
 
 
@@ -121,6 +121,30 @@ class TestLateInTheFile:
     def test_a_word(self, load):
         with pytest.raises(UserError, match="'size' holds 'oops' in data row 101"):
             load(self.start + "1,oops,1\n")
+
+    def test_joined_files_repeat_their_header(self, load, columns):
+        table = load(f"{self.start}{self.start}\ufeff{self.start}")
+        assert columns(table)["size"] == [1, 2] * 150
+        assert "table.csv: Skipped 2 repeats of the header." in table.notes
+        with pytest.raises(UserError, match="Line 203 has 2 cells"):
+            load(self.start * 2 + "1,1\n")
+
+    @pytest.mark.parametrize("before", [3, 200])
+    def test_words_in_many_columns_are_refused_before_they_fill_memory(
+        self, load, monkeypatch, before
+    ):
+        monkeypatch.setattr(cells, "MOST_SPOILT_CELLS", 1000)
+        header, row = "".join(f"f{i};" for i in range(12)) + "class\n", "1;" * 12 + "0\n"
+
+        def with_row(cell):
+            return header + row * before + f"{cell};" * 12 + "1\n" + row * 200
+
+        monkeypatch.setattr(streams, "BLOCK", 200)
+        with pytest.raises(
+            UserError, match=f"12 columns.*'f0' holds 'oops' in data row {before + 1}"
+        ):
+            load(with_row("oops") + "never read\n")
+        assert load(with_row("1,5e1")).values.max() == 15
 
     def test_a_short_row_after_quoted_line_breaks(self, load):
         with pytest.raises(UserError, match="Line 202 has 2 cells"):

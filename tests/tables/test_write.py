@@ -1,10 +1,12 @@
 import csv
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from full_disk import files_of_at_most
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -148,3 +150,26 @@ def test_the_guard_can_be_undone(text):
 def test_an_unknown_suffix(tmp_path, extracted):
     with pytest.raises(UserError, match=r"\.csv, \.tsv, \.parquet, \.xlsx"):
         write_table(extracted, tmp_path / "t.json")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_full_disk_is_one_message_and_spares_the_earlier_file(tmp_path, suffix):
+    path, table = tmp_path / f"t{suffix}", table_from(np.eye(2), [0, 1])
+    write_table(table, path)
+    before = path.read_bytes()
+    with files_of_at_most(len(before) - 1), pytest.raises(UserError, match="Cannot write"):
+        write_table(table.take([0, 1] * 9), path)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_an_extracted_table_of_format_1_still_opens(columns, suffix):
+    """Every later apkjury must open these files. Do not make them again."""
+    table = load_table(Path(__file__).with_name(f"format-1{suffix}"))
+    assert columns(table) == {
+        "api:Ljava/lang/Runtime;->exec": [1, 0],
+        "permission:android.permission.CAMERA": [0, 1],
+        "permission:android.permission.SEND_SMS": [1, 0],
+    }
+    assert (table.labels.tolist(), table.complete) == ([1, 0], True)
+    assert table.extras["path"].to_list() == ["bad/one.apk", "good/two.apk"]

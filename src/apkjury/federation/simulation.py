@@ -72,7 +72,7 @@ def simulate(
     if settings.partition.startswith("column:"):
         table = set_aside(table, settings.partition.removeprefix("column:"))
     require(
-        not (settings.epsilon and table.complete),
+        not (settings.epsilon and table.extracted),
         "With --epsilon, an extracted table's own list of columns would give apps away. "
         "Line it up with a public list of features first; docs/privacy.md shows how.",
     )

@@ -36,7 +36,9 @@ def line_up(table: Table, features: Sequence[Feature]) -> Table:
     known = np.tile([given == [] for given in found], (len(table.known), 1)).astype(bool)
     np.logical_or.at(known.T, targets, table.known.T[columns])
     values = _largest_of(table.values[:, columns], targets, len(features))
-    return replace(table, values=values, features=features, known=known, complete=False)
+    return replace(
+        table, values=values, features=features, known=known, complete=False, extracted=False
+    )
 
 
 def _in_extras(table: Table, features: Sequence[Feature], lacking: list[int]) -> dict[str, int]:
@@ -109,6 +111,7 @@ def pool(tables: Sequence[Table]) -> Table:
         known=known,
         complete=all(table.complete for table in tables),
         notes=tuple(notes),
+        extracted=any(table.extracted for table in tables),
     )
 
 

@@ -11,9 +11,14 @@ import numpy as np
 import polars as pl
 
 from apkjury.arrays import Bools, Ints
+from apkjury.errors import require
 from apkjury.spreadsheet import FORMULA
 from apkjury.tables.numbers import Mark, plain_numbers
 from apkjury.tables.sheet import Sheet, SparseLines, Wanted, check_shape, empty_rows_note
+
+# A few words make a whole column be kept as text, so that `--drop` can still leave it out.
+FEW_SPOILT_COLUMNS, MOST_SPOILT_CELLS = 8, 10_000_000
+_WORD = r"[\p{L}--[eE]]"
 
 
 @dataclass(frozen=True)
@@ -50,16 +55,17 @@ def sheet_of_blocks(
     verbatim = np.zeros(len(names), bool)
     verbatim[list(wanted(names))] = True
     while True:
-        gatherer = _Gatherer(verbatim, mark)
+        gatherer = _Gatherer(names, verbatim, mark)
         for block in read():
             gatherer.add(block)
         if np.array_equal(gatherer.needed, gatherer.verbatim):
-            return gatherer.sheet(names)
+            return gatherer.sheet()
         verbatim = gatherer.needed
 
 
 class _Gatherer:
-    def __init__(self, verbatim: Bools, mark: Mark | None) -> None:
+    def __init__(self, names: Sequence[str], verbatim: Bools, mark: Mark | None) -> None:
+        self.names, self.spoilt, self.first_word = names, np.zeros(len(names), bool), ""
         self.verbatim, self.needed = verbatim, verbatim.copy()
         self.mark, self.width = mark, len(verbatim)
         self.lines = SparseLines()
@@ -73,8 +79,10 @@ class _Gatherer:
         text_at, texts = self._texts_to_read(block)
         if len(texts):
             numbers = plain_numbers(texts, self.mark).astype(np.float32)
-            self.needed[text_at[np.isinf(numbers)] % self.width] = True
             filled_rows = self._count_missing(block.rows, text_at[np.isnan(numbers)])
+            if (unread := np.isinf(numbers)).any():
+                self._note_words(filled_rows, text_at[unread], texts.filter(unread))
+                self.needed[text_at[unread] % self.width] = True
             nonzero = np.isfinite(numbers) & (numbers != 0)
             places = np.concatenate([places, text_at[nonzero]])
             values = np.concatenate([values, numbers[nonzero]])
@@ -89,6 +97,24 @@ class _Gatherer:
         self.texts.append(block.cells((starts[:, None] + np.flatnonzero(self.verbatim)).ravel()))
         self.rows += len(filled_rows)
         check_shape(self.rows, self.width)
+        spoilt = np.count_nonzero(self.spoilt)
+        require(
+            spoilt <= FEW_SPOILT_COLUMNS or spoilt * self.rows <= MOST_SPOILT_CELLS,
+            f"{spoilt:,} columns of numbers also hold words. {self.first_word} Mend those cells.",
+        )
+
+    def _note_words(self, filled_rows: Ints, places: Ints, texts: pl.Series) -> None:
+        """Mark the columns that have mostly held numbers, and now hold their first words."""
+        words = texts.str.contains(_WORD).arg_true().to_numpy()
+        rows, columns = np.divmod(places[words], self.width)
+        filled = self.rows + len(filled_rows) - self.missing
+        few = 2 * np.bincount(columns, minlength=self.width) < filled
+        new = np.flatnonzero((few & ~self.needed)[columns])
+        if len(new) and not self.first_word:
+            name, word = self.names[columns[new[0]]], texts[int(words[new[0]])][:40]
+            row = self.rows + np.searchsorted(filled_rows, rows[new[0]]) + 1
+            self.first_word = f"Column {name!r} holds {word!r} in data row {row:,}."
+        self.spoilt[columns[new]] = True
 
     def _texts_to_read(self, block: Block) -> tuple[Ints, pl.Series]:
         """Verbatim cells are read as numbers only to tell whether a whole row is empty."""
@@ -106,13 +132,13 @@ class _Gatherer:
         self.empty_rows += rows - int(filled.sum())
         return np.flatnonzero(filled)
 
-    def sheet(self, names: Sequence[str]) -> Sheet:
+    def sheet(self) -> Sheet:
         texts = pl.concat(self.texts, rechunk=True).str.strip_chars()
         texts = texts.str.replace(f"^'({FORMULA})", "$1").replace("", None)
         columns = np.flatnonzero(self.verbatim).tolist()
         verbatim = {
-            column: texts.gather_every(len(columns), offset).alias(names[column])
+            column: texts.gather_every(len(columns), offset).alias(self.names[column])
             for offset, column in enumerate(columns)
         }
         numbers, notes = self.lines.matrix(self.width), empty_rows_note(self.empty_rows)
-        return Sheet(names, numbers, self.missing, verbatim, self.mark, notes)
+        return Sheet(self.names, numbers, self.missing, verbatim, self.mark, notes)

@@ -27,6 +27,7 @@ class Choices:
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     labelled: bool = True
+    """Whether a table needs a label column. It may be empty."""
 
 
 def matching(pattern: str, columns: Sequence[Feature]) -> list[int]:
@@ -76,7 +77,7 @@ def _matched(option: str, patterns: Sequence[str], columns: Sequence[Feature]) -
     found: set[int] = set()
     for pattern in patterns:
         matches = matching(pattern, columns)
-        if not matches and pattern != NON_APK:
+        if not matches and pattern.strip().lower() != NON_APK:
             hint = suggestion(pattern, [column.spelling for column in columns])
             raise UserError(f"{option} {pattern} matches no column.{hint}")
         found.update(matches)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -34,11 +34,16 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
         first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
+    repeats: list[int] = []
 
     def blocks() -> Iterator[Block]:
+        repeats.clear()
         with content.text() as text:
-            text.skip(header_end)
-            yield from _blocks(text, separator, len(names), header_end)
+            header_line = text.skip(header_end)
+            parts: Iterable[str] = iter(text.block, "")
+            if len(names) > 1 and any(map(str.isalpha, header_line)):  # so no row looks like it
+                parts = _without_line(parts, header_line, repeats)
+            yield from _blocks(parts, text, separator, len(names), header_end)
 
     # Where decimals follow a comma, as they mostly do between semicolons, 1.234 can be 1234.
     comma_numbers = r'"-?[\d.]+,\d+"' if separator == "," else r"\d,\d"
@@ -46,7 +51,11 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
     mark: Mark | None = None if doubt else "."
     sheet = sheet_of_blocks([unguard(name.strip()) for name in names], blocks, wanted, mark)
     titles = sum(any(map(str.strip, row)) for row, _ in first[:header])
-    notes = (f"Skipped {counted(titles, 'row')} above the header.",) if titles else ()
+    notes: tuple[str, ...] = ()
+    if titles:
+        notes += (f"Skipped {counted(titles, 'row')} above the header.",)
+    if repeats:
+        notes += (f"Skipped {counted(sum(repeats), 'repeat')} of the header.",)
     likely: Mark | None = "." if separator == "," else None
     return replace(sheet, notes=notes + sheet.notes, decimal_mark=likely)
 
@@ -81,8 +90,24 @@ def _rows(
             ) from error
 
 
-def _blocks(text: Text, separator: str, width: int, line: int) -> Iterator[Block]:
-    for lines in iter(text.block, ""):
+def _without_line(parts: Iterable[str], line: str, counts: list[int]) -> Iterator[str]:
+    """Files that were joined repeat their header. It is blanked, so lines keep their numbers."""
+    start = line[:200]
+    for part in parts:
+        if start not in part:
+            yield part
+            continue
+        lines = io.StringIO(part).readlines()
+        again = [each.removeprefix("\ufeff") == line for each in lines]
+        if any(again):
+            counts.append(sum(again))
+        yield "".join("\n" if blank else each for each, blank in zip(lines, again, strict=True))
+
+
+def _blocks(
+    parts: Iterable[str], text: Text, separator: str, width: int, line: int
+) -> Iterator[Block]:
+    for lines in parts:
         if block := tokenize(lines, separator, width):
             line += lines.count("\n") if '"' in lines else block.rows
             yield block

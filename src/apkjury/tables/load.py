@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +28,7 @@ from apkjury.tables.stored import read_stored
 from apkjury.tables.streams import Content
 from apkjury.tables.table import Table
 from apkjury.tables.wording import about
+from apkjury.wording import listed
 
 TableLike: TypeAlias = PathLike | Table
 """A file, a name from the registry, or a table."""
@@ -39,20 +40,27 @@ def load_table(
     positive: str | None = None,
     drop: Sequence[str] | None = (),
     keep: Sequence[str] | None = (),
-    labelled: bool = True,
+    labelled: bool | Literal["column"] = True,
     progress: Progress = silent,
 ) -> Table:
     """Read tables and pool them by feature name.
 
     `label` names the label column and `positive` its value for malware, where those are not
     obvious. `drop` leaves features out, and `keep` uses columns that look like none; both take
-    names, wildcards, `kind:KIND` and `non-apk`. With `labelled=False`, labels may be absent.
+    names, wildcards, `kind:KIND` and `non-apk`. With `labelled=False`, labels may be absent;
+    with `"column"`, a table needs a label column, which may be empty.
 
     >>> table = load_table("drebin", "ours.csv", drop=["non-apk"])  # doctest: +SKIP
     """
     require(data, "Name a table: a file, or one that `apkjury datasets` lists.")
-    choices = Choices(label, positive, _patterns(drop), _patterns(keep), labelled)
+    choices = Choices(label, positive, _patterns(drop), _patterns(keep), bool(labelled))
     tables = [_load(item, choices, progress, alone=len(data) == 1) for item in data]
+    names = listed(source.name for table in tables for source in table.sources)
+    require(
+        labelled is not True or any((table.labels != UNLABELLED).any() for table in tables),
+        f"{names}: No row has a label. Name a column of labels with --label; `extract` takes "
+        "labels from --labels, or from --malware and --benign.",
+    )
     return apply_choices(pool(tables), choices)
 
 
@@ -78,12 +86,11 @@ def _dataset(item: TableLike) -> Dataset | None:
 
 def _load(item: TableLike, choices: Choices, progress: Progress, *, alone: bool) -> Table:
     if isinstance(item, Table):
-        table = relabelled(item, choices.label, choices.positive) if alone else item
-        _check_labels(table, choices)
-        return table
+        return relabelled(item, choices.label, choices.positive) if alone else item
     require(
         isinstance(item, str | os.PathLike),
-        f"A {type(item).__name__} is no file name or Table. `table_from` makes a Table of one.",
+        f"Data is a file name or a Table, not {type(item).__name__}. `table_from` makes a Table of "
+        "a frame or matrix, and what `extract` or `select` returns has one as `.table`.",
     )
     dataset = _dataset(item)
     with about(item):
@@ -92,16 +99,8 @@ def _load(item: TableLike, choices: Choices, progress: Progress, *, alone: bool)
             table = _load_dataset(dataset, choices if alone else Choices(), progress)
         else:
             table = _load_file(Path(item), choices, progress)
-        _check_labels(table, choices)
     name = dataset.name if dataset else Path(item).name
     return replace(table, notes=tuple(f"{name}: {note}" for note in table.notes))
-
-
-def _check_labels(table: Table, choices: Choices) -> None:
-    require(
-        not choices.labelled or (table.labels != UNLABELLED).any(),
-        "No row has a label. Name a column of labels with --label.",
-    )
 
 
 def _load_file(path: Path, choices: Choices, progress: Progress) -> Table:

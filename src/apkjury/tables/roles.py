@@ -21,7 +21,7 @@ from apkjury.tables.labels import find_labels, parse_labels
 from apkjury.tables.numbers import Mark, NumberColumn, as_text
 from apkjury.tables.screening import ROWS_FOR_EVIDENCE, Role, role_by_name, roles_by_content
 from apkjury.tables.sheet import Sheet, from_columns
-from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, checksum, read_stamp
+from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, Stamp, checksum, read_stamp
 from apkjury.tables.table import Table
 from apkjury.wording import counted, listed
 
@@ -64,7 +64,7 @@ class TableBuilder:
         rows = sheet.numbers.shape[0]
         require(rows, "It has a header but no rows.")
         verbatim = dict(sheet.verbatim)
-        stamped, complete, synthetic = self._read_stamp(sheet, verbatim)
+        stamped, stamp = self._read_stamp(sheet, verbatim)
         dropped = {i for pattern in self._choices.drop for i in matching(pattern, self._features)}
         if labels is None:
             labels = self._take_labels(verbatim, rows)
@@ -87,17 +87,18 @@ class TableBuilder:
             features=tuple(self._features[index] for index in columns),
             labels=labels,
             extras=frame_of(extras, mark),
-            sources=(Source("in memory", "", rows, synthetic),),
+            sources=(Source("in memory", "", rows, stamp.synthetic),),
             source_of_row=np.zeros(rows, np.int32),
             known=np.ones((1, len(columns)), bool),
-            complete=complete,
+            complete=stamped and stamp.complete,
+            extracted=stamp.extracted,
             notes=tuple(notes),
         )
 
-    def _read_stamp(self, sheet: Sheet, verbatim: dict[int, pl.Series]) -> tuple[bool, bool, bool]:
-        """Whether `write_table` wrote these very columns, of a complete table, of a sample."""
+    def _read_stamp(self, sheet: Sheet, verbatim: dict[int, pl.Series]) -> tuple[bool, Stamp]:
+        """Whether `write_table` wrote these very columns, and what it said of the table."""
         if self._stamp is None:
-            return False, False, False
+            return False, Stamp("", complete=False, synthetic=False, extracted=False)
         stamp = read_stamp(as_text(verbatim.pop(self._stamp)).unique())
         names, intended = sheet.names, self._intended
         own = [i for i in verbatim if names[i] in (LABEL_COLUMN, f"apkjury_{LABEL_COLUMN}")]
@@ -117,7 +118,7 @@ class TableBuilder:
                 "Its columns changed since it was extracted, so a feature that it lacks now "
                 "counts as unknown, not as 0."
             )
-        return intact, intact and stamp.complete, stamp.synthetic
+        return intact, stamp
 
     def _take_labels(self, verbatim: dict[int, pl.Series], rows: int) -> Ints:
         choices = self._choices
@@ -135,7 +136,8 @@ class TableBuilder:
                 self._notes.append(f"Read without labels. {error}")
         require(
             self._label is not None or not choices.labelled,
-            "No column looks like the label (such as `class` or `label`). Name it with --label.",
+            "No column looks like the label (such as `class` or `label`). Name it with --label. "
+            "Apps without labels need that column too, left empty.",
         )
         if self._label is not None:
             del verbatim[self._label]

@@ -18,9 +18,11 @@ class Stamp:
     checksum: str
     complete: bool
     synthetic: bool
+    extracted: bool
 
     def __str__(self) -> str:
         flags = " complete" * self.complete + " synthetic" * self.synthetic
+        flags += " extracted" * (self.extracted and not self.complete)  # which implies it
         return f"v{FORMAT_VERSION} {self.checksum}{flags}"
 
 
@@ -40,6 +42,7 @@ def read_stamp(cells: Iterable[str | None]) -> Stamp:
         checksum=checksums.pop() if len(checksums) == 1 else "",
         complete=all("complete" in words for words in stamps),
         synthetic=any("synthetic" in words for words in stamps),
+        extracted=any("complete" in words or "extracted" in words for words in stamps),
     )
 
 

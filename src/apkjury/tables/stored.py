@@ -5,6 +5,7 @@ their values. The file's metadata holds the features and all else.
 """
 
 import base64
+import io
 import zlib
 from pathlib import Path
 
@@ -34,6 +35,14 @@ class _Description(msgspec.Struct):
     sources: tuple[Source, ...]
     unknown: list[list[int]]
     """For each source, the features that it lacked."""
+    extracted: bool = False
+
+
+def write_parquet(frame: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:
+    """Through memory, since Polars reports a full disk as a malformed file."""
+    content = io.BytesIO()
+    frame.write_parquet(content, metadata=metadata)
+    path.write_bytes(content.getbuffer())
 
 
 def write_stored(table: Table, path: Path) -> None:
@@ -48,10 +57,12 @@ def write_stored(table: Table, path: Path) -> None:
         .select(LABEL, SOURCE, pl.col(COLUMNS, VALUES).fill_null([]))
     )
     unknown = [np.flatnonzero(~known).tolist() for known in table.known]
-    description = _Description(table.features, table.complete, table.sources, unknown)
+    description = _Description(
+        table.features, table.complete, table.sources, unknown, table.extracted
+    )
     packed = base64.b64encode(zlib.compress(msgspec.json.encode(description), 1)).decode()
     metadata = {VERSION_KEY: str(FORMAT_VERSION), DESCRIPTION_KEY: packed}
-    pl.DataFrame([*table.extras, *frame]).write_parquet(path, metadata=metadata)
+    write_parquet(pl.DataFrame([*table.extras, *frame]), path, metadata)
 
 
 def read_stored(source: Path | bytes) -> Table | None:
@@ -105,4 +116,5 @@ def _table(frame: pl.DataFrame, description: _Description) -> Table:
         source_of_row=source_of_row.astype(np.int32),
         known=known,
         complete=description.complete,
+        extracted=description.extracted or description.complete,
     )

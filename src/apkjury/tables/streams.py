@@ -21,7 +21,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")
 # What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932")
-_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
+DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
 class Text:
@@ -38,9 +38,12 @@ class Text:
         self._advance()
         return self._rest_of_line(self._stream.read(BLOCK))
 
-    def skip(self, lines: int) -> None:
+    def skip(self, lines: int) -> str:
+        """Pass over lines, and return the last of them."""
+        last = ""
         for _ in range(lines):
-            self.line()
+            last = self.line()
+        return last
 
     def _rest_of_line(self, start: str) -> str:
         rest = self._stream.readline(MAX_LINE)
@@ -57,7 +60,7 @@ class Content:
     """
 
     def __init__(self, path: Path, progress: Progress = silent, *, plain_csv: bool = False) -> None:
-        require(not path.is_dir(), "It is a folder, not a table.")
+        require(not path.is_dir(), "It is a folder. `apkjury extract` makes a table of apps.")
         require(path.exists(), "There is no such file.")
         require(path.is_file(), "It is not a regular file. Save the table first.")
         self.path, self._progress, self.plain_csv = path, progress, plain_csv
@@ -73,8 +76,13 @@ class Content:
             self.head = stream.read(BLOCK)
 
     def _choose_member(self, members: list[zipfile.ZipInfo]) -> None:
-        if any(member.filename == "[Content_Types].xml" for member in members):
+        names = {member.filename for member in members}
+        if "[Content_Types].xml" in names:
             return  # a workbook
+        require(
+            "AndroidManifest.xml" not in names,
+            "It is an app. `apkjury scan` judges apps, and `extract` makes a table of them.",
+        )
         tables = [member for member in members if _is_table(member.filename)]
         require(tables, f"The archive holds no table: no {listed(TABLE_SUFFIXES)} file.")
         largest, *others = sorted(tables, key=lambda member: -member.file_size)
@@ -103,7 +111,7 @@ class Content:
                 elif self._gzipped:
                     stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
                 yield file, stream
-        except (*_DAMAGE, NotImplementedError) as error:
+        except (*DAMAGE, NotImplementedError) as error:
             raise UserError(f"The archive is damaged, cut off or unusual: {error}.") from error
         except OSError as error:
             raise UserError(f"It cannot be read: {error.strerror or error}.") from error

@@ -37,6 +37,8 @@ class Table:
     """True for a table made by `extract`, where a column that it lacks is 0, not unknown."""
     notes: tuple[str, ...] = ()
     """What the reader left out or filled in."""
+    extracted: bool = False
+    """True where the list of columns came from the table's own apps, and so tells of them."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,6 +1,7 @@
 """Excel workbooks."""
 
 import io
+import logging
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +10,16 @@ import fastexcel
 import polars as pl
 
 from apkjury.errors import UserError, require
+from apkjury.tables.extent import check_extents
 from apkjury.tables.header import ROWS_SEARCHED, find_header
 from apkjury.tables.limits import MAX_PACKED_BYTES
 from apkjury.tables.numbers import MISSING
 from apkjury.tables.sheet import Sheet, Wanted, empty_rows_note, sheet_of_columns
+from apkjury.tables.streams import DAMAGE
 from apkjury.wording import listed
+
+# Without a handler, Python would print its warning about each empty column.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 def read_workbook(source: Path | bytes, wanted: Wanted) -> Sheet:
@@ -25,8 +31,9 @@ def read_workbook(source: Path | bytes, wanted: Wanted) -> Sheet:
                 f"It inflates to more than the limit of {MAX_PACKED_BYTES >> 30} GB for workbooks. "
                 "Save it as CSV.",
             )
+            check_extents(parts)
         return _read(fastexcel.read_excel(source), wanted)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+    except (fastexcel.FastExcelError, RuntimeError, *DAMAGE) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"The workbook cannot be read: {cause}.") from error
 

@@ -18,7 +18,7 @@ from apkjury.spreadsheet import guard
 from apkjury.tables.numbers import as_text
 from apkjury.tables.screening import role_by_name
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, Stamp, checksum
-from apkjury.tables.stored import OWN_COLUMNS, write_stored
+from apkjury.tables.stored import OWN_COLUMNS, write_parquet, write_stored
 from apkjury.tables.table import Table
 from apkjury.tables.wording import about
 from apkjury.wording import listed
@@ -54,7 +54,7 @@ def write_frame(frame: pl.DataFrame, path: PathLike) -> None:
     suffix = check_table_path(path)
     with atomic_write(path) as draft, about(f"Cannot write {path}"):
         if suffix == ".parquet":
-            frame.write_parquet(draft)
+            write_parquet(frame, draft)
         else:
             _write_sheet(draft, suffix, frame, [], None)
 
@@ -79,8 +79,8 @@ def _leading_columns(table: Table, names: Sequence[str]) -> pl.DataFrame:
     columns = [*table.extras, labels.alias(f"apkjury_{LABEL_COLUMN}" if taken else LABEL_COLUMN)]
     synthetic = any(source.synthetic for source in table.sources)
     vague = any(f.kind == "other" or role_by_name(f.spelling) for f in table.features)
-    if table.complete or synthetic or table.extras.width or vague:
-        stamp = str(Stamp(checksum(names), table.complete, synthetic))
+    if table.complete or table.extracted or synthetic or table.extras.width or vague:
+        stamp = str(Stamp(checksum(names), table.complete, synthetic, table.extracted))
         columns.append(pl.repeat(stamp, len(table), eager=True).alias(STAMP_COLUMN))
     return pl.DataFrame(columns)
 
@@ -140,8 +140,9 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
     import xlsxwriter  # slow to import, and seldom needed
 
     as_written = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
+    content = io.BytesIO()  # On a full disk, the library would leave its archive open.
     try:
-        with xlsxwriter.Workbook(path, {"constant_memory": True, **as_written}) as book:
+        with xlsxwriter.Workbook(content, {"constant_memory": True, **as_written}) as book:
             sheet = book.add_worksheet()
             # Left to itself, `write` takes "{=...}" for an array formula despite the options.
             sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
@@ -151,3 +152,4 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
                 require(not failed, f"A cell in row {number} is over {EXCEL_TEXT:,} characters.")
     except xlsxwriter.exceptions.XlsxFileError as error:
         raise UserError(f"{error}.") from error
+    path.write_bytes(content.getbuffer())

@@ -67,6 +67,7 @@ def build_table(files: Sequence[ReadFile], columns: Columns, sheet: LabelSheet |
         source_of_row=np.zeros(len(apps), np.int32),
         known=np.ones((1, len(features)), bool),
         complete=True,
+        extracted=True,
         notes=tuple(notes),
     )
 
