@@ -4,9 +4,13 @@ import shutil
 import pytest
 from apps.builders import write_app
 from apps.detectors import linear_detector
+from full_disk import files_of_at_most
 
+from apkjury import simulate, synthetic_sample
+from apkjury.errors import UserError
 from apkjury.tables.align import line_up
 from apkjury.tables.load import load_table
+from apkjury.tables.write import write_table
 from apkjury.triage.extraction import extract
 from apkjury.triage.scanning import scan
 
@@ -34,6 +38,7 @@ def test_folders_become_a_table_that_loads(run, apps, name):
     outcome = run("extract", "--malware", "bad", "--benign", "good", "-o", name, "--json")
     assert outcome.status == 0
     assert [failure["path"] for failure in outcome.json["failures"]] == ["bad/broken.apk"]
+    assert "The table lacks 1 unreadable file: bad/broken.apk." in outcome.err
     table = load_table(name)
     assert (table.labels.tolist(), table.complete) == ([1, 1, 0], True)
     assert table.extras["package"][1] == "=a.two"
@@ -142,3 +147,25 @@ def test_awkward_names_score_alike_in_a_table_and_a_scan(apps, name):
         scores = detector.score(line_up(table, detector.features).values).tolist()
         assert [app.score for app in scan("odd", "bad", detector=detector).apps] == scores
     assert scores[0] == scores[len(awkward)] != scores[-1]
+
+
+def test_a_run_that_fills_the_disk_goes_on_later(apps):
+    (apps / "apps.csv").write_text("earlier")
+    with files_of_at_most(400), pytest.raises(UserError, match=r"Cannot write apps\.csv\.resume"):
+        extract("bad", "good", output="apps.csv", threads=1)
+    assert (apps / "apps.csv").read_text() == "earlier"
+    result = extract("bad", "good", output="apps.csv", threads=1).result
+    assert (result.rows, result.resumed) == (3, 1)
+
+
+@pytest.mark.parametrize("name", ["apps.csv", "apps.parquet"])
+def test_a_table_remembers_that_its_columns_tell_of_its_apps(apps, name):
+    whole = extract(malware="bad", benign="good", output="whole.csv").table
+    write_table(load_table(whole, drop=["kind:string"]), name)
+    (apps / "edited.csv").write_text((apps / "whole.csv").read_text().replace("->trim", "->tram"))
+    public = synthetic_sample(50)
+    for data in ([name], ["edited.csv"], [public, whole]):
+        assert not load_table(*data).complete
+        with pytest.raises(UserError, match="would give apps away"):
+            simulate(*data, epsilon=3)
+    assert not line_up(whole, public.features).extracted

@@ -143,8 +143,12 @@ def test_classes_defined_in_any_dex_are_not_the_frameworks(read):
     own = dex([LOAD], defines=["Landroid/support/A;", located.partition("->")[0]])
     app = read(archive(PLAIN | {"classes.dex": dex(calls), "classes2.dex": own}))
     assert (app.apis, app.library_methods) == ([EXEC, LOAD], [located])
-    shadowed = read(archive(PLAIN | {"classes2.dex": dex(defines=["Ljava/lang/Runtime;"])}))
-    assert noted(shadowed, "Ljava/lang/Runtime;")
+
+
+def test_a_decoy_class_does_not_hide_the_frameworks_methods(read):
+    app = read(archive(PLAIN | {"classes.dex": dex([EXEC], defines=["Ljava/lang/Runtime;"])}))
+    assert app.apis == [EXEC]
+    assert noted(app, "Ljava/lang/Runtime;")
 
 
 def test_embedded_code_is_named_but_not_read(read):

@@ -97,6 +97,13 @@ def test_a_detector_that_needs_more_than_an_apk_is_refused(folder):
         scan(folder, detector=linear_detector({"SEND_SMS": 1, "execve": 1, "rating": 1}))
 
 
+def test_a_detector_that_was_trained_on_counts_is_refused(folder):
+    detector = linear_detector({"SEND_SMS": 1, "Runtime.exec": 1})
+    detector.scaling.high[1] = 40
+    with pytest.raises(UserError, match=r"larger values of Runtime\.exec\. "):
+        scan(folder, detector=detector)
+
+
 def test_a_detectors_own_strings_and_library_methods_are_looked_for(tmp_path):
     path = write_app(tmp_path / "a.apk", methods=["Lcom/ads/Wall;->show"], strings=["//ads.test/"])
     weights = {"string:ads.test": 1, "Lcom/ads/Wall;->show": 2, "Lcom/ads/Wall;->hide": 4}

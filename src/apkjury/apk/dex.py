@@ -5,7 +5,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, filterfalse
 
 import msgspec
 import stringzilla  # type: ignore[import-not-found]
@@ -13,7 +13,7 @@ import stringzilla  # type: ignore[import-not-found]
 from apkjury.apk import limits
 from apkjury.apk.limits import Unreadable, within
 from apkjury.apk.notes import Notes
-from apkjury.apk.platform import FRAMEWORK_PACKAGES
+from apkjury.apk.platform import ALWAYS_SUPPLIED, FRAMEWORK_PACKAGES
 
 MAGIC = b"dex\n"
 _VERSION = re.compile(rb"dex\n(\d{3})\0")
@@ -48,8 +48,9 @@ class Code:
     _methods: set[tuple[bytes, bytes]] = field(default_factory=set)
 
     def framework_methods(self) -> list[str]:
-        """Sorted, as `Lclass;->name`, without those of classes that the app defines."""
-        return sorted(_spell(*pair) for pair in self._methods if pair[0] not in self.own_classes)
+        """Sorted, as `Lclass;->name`, without those of classes that the app brings along."""
+        bundled = set(filterfalse(ALWAYS_SUPPLIED.match, self.own_classes))
+        return sorted(_spell(*pair) for pair in self._methods if pair[0] not in bundled)
 
     def add(self, name: str, data: bytes) -> None:
         """Take in a DEX file, or each of the files of a container."""

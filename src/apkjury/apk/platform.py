@@ -1,5 +1,6 @@
 """Facts about Android itself."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,14 @@ FRAMEWORK_PACKAGES = (
     "org/xml/",
     "org/xmlpull/",
     "sun/",
+)
+# Android loads its own class first, so an app that defines one of these still calls the real one.
+# Every release has them, so no compiler has a reason to bundle a stub of them.
+ALWAYS_SUPPLIED = re.compile(
+    rb"L(java/lang/(Class|ClassLoader|Object|ProcessBuilder|Runtime|System|reflect/Method)"
+    rb"|java/net/URL|javax/crypto/Cipher|dalvik/system/(Dex|Path)ClassLoader"
+    rb"|android/(telephony/(Sms|Telephony)Manager|content/(Context|pm/PackageManager)"
+    rb"|hardware/Camera|location/LocationManager|media/AudioRecord|os/Process));"
 )
 
 

@@ -11,7 +11,7 @@ from apkjury.apk.identity import read_identity
 from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.manifest import Manifest, read_manifest
 from apkjury.apk.notes import Notes, shown_path
-from apkjury.apk.platform import protection_levels
+from apkjury.apk.platform import ALWAYS_SUPPLIED, protection_levels
 from apkjury.results.apps import App
 from apkjury.wording import listed
 
@@ -23,13 +23,6 @@ _EMBEDDED = {
     b"\x7fELF": "Native code, not analysed",
 }
 _BY_SUFFIX = {".apk": _EMBEDDED[LOCAL_MAGIC], ".so": _EMBEDDED[b"\x7fELF"]}
-# Android loads its own class first, so an app that defines one of these still calls the real one.
-# Every release has these, so no compiler has a reason to bundle a stub of them.
-_SHADOWING = re.compile(
-    rb"L(java/lang/(Class|Runtime|System|reflect/Method)|javax/crypto/Cipher"
-    rb"|android/telephony/(Sms|Telephony)Manager|android/content/(Context|pm/PackageManager)"
-    rb"|dalvik/system/(Dex|Path)ClassLoader);"
-)
 
 
 def read_app(path: Path, lookup: dex.Lookup, *, features_only: bool = False) -> App:
@@ -83,9 +76,7 @@ class _Reading:
                 raise Unreadable(f"In {entry.name}: {error}{locked}") from error
         packages = sorted({manifest.package for manifest in self._manifests})
         if len(packages) > 1:
-            raise Unreadable(
-                f"The archive holds several apps ({listed(packages)}). Unpack it first."
-            )
+            raise Unreadable(f"The archive holds several apps ({listed(packages)}). Unpack it.")
 
     def add_apk(self, archive: Archive) -> None:
         entry = archive.entries[_MANIFEST]
@@ -135,8 +126,8 @@ class _Reading:
             self.notes.add("Only one part of a split set, so the rest is unseen", base.split)
         if not self._code_bytes:
             self.notes.add("The app has no DEX code")
-        for name in sorted(filter(_SHADOWING.match, self._code.own_classes)):
-            remark = "Defines framework classes itself, so their methods are left out"
+        for name in sorted(filter(ALWAYS_SUPPLIED.match, self._code.own_classes)):
+            remark = "Defines decoys of framework classes, whose methods still count"
             self.notes.add(remark, name.decode(errors="backslashreplace"))
 
     def app(self, path: Path, sha256: str, size: int) -> App:

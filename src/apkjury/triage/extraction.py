@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -83,7 +84,7 @@ def extract(
         failures=sorted(batch.failures, key=lambda failure: failure.path),
         seconds=time.perf_counter() - start,
         sources=table.sources,
-        notes=(*table.notes, *passed_over(sorted(batch.others))),
+        notes=(*table.notes, *batch.notes()),
     )
     return Extracted(table, result)
 
@@ -167,11 +168,16 @@ class _Batch:
         columns = self._columns.numbered(row.columns)
         self.done[index] = ReadFile(file.path, row.sha256, row.package, columns, label)
 
+    def notes(self) -> Iterator[str]:
+        if failed := sorted(failure.path for failure in self.failures):
+            yield f"The table lacks {counted(len(failed), 'unreadable file')}: {listed(failed)}."
+        yield from passed_over(sorted(self.others))
+
     def table(self, sheet: "LabelSheet | None") -> Table:
         causes = [
             f"{failure.path} ({failure.error.removesuffix('.')})" for failure in self.failures
         ]
-        require(self.done or not causes, f"No app could be read: {listed(causes)}.")
+        require(self.done or not causes, f"No app could be read: {listed(causes, 3)}.")
         require(self.done, "There are no apps in these paths.")
         table = build_table([self.done[index] for index in sorted(self.done)], self._columns, sheet)
         require(table.features, "These apps have no features at all, so there is no table.")

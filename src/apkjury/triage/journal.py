@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Self, TypeAlias
 
@@ -10,7 +11,7 @@ from isal import isal_zlib
 
 import apkjury
 from apkjury.apk.archive import InflateError
-from apkjury.errors import require
+from apkjury.errors import UserError, require
 from apkjury.triage.messages import receive, send
 
 Stamp: TypeAlias = tuple[bytes, int, int, int]
@@ -49,7 +50,8 @@ class Journal:
             with self._path.open("rb") as file:
                 ours = _MAGIC.startswith(file.read(len(_MAGIC)))
             require(ours, f"{self._path} is in the way: `extract` keeps its progress there.")
-        self._file: IO[bytes] = self._path.open("a+b") if self._path else io.BytesIO()
+        # Unbuffered, so that closing it has nothing left to write to a full disk.
+        self._file: IO[bytes] = self._path.open("a+b", 0) if self._path else io.BytesIO()
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
@@ -63,7 +65,8 @@ class Journal:
         self._file.seek(0)
         if self._file.read(len(_HEADER)) != _HEADER:
             self._file.truncate(0)
-            self._file.write(_HEADER)
+            with self._writing():
+                self._file.write(_HEADER)
             return
         whole = self._file.tell()
         while message := receive(self._file):
@@ -77,4 +80,15 @@ class Journal:
 
     def add(self, row: Row) -> None:
         if self._path:
-            send(self._file, isal_zlib.compress(msgspec.msgpack.encode(row)))
+            with self._writing():
+                send(self._file, isal_zlib.compress(msgspec.msgpack.encode(row)))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(
+                f"Cannot write {self._path}: {error.strerror}. Once it can be written, the same "
+                "command goes on from here."
+            ) from error

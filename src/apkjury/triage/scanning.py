@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 
 from apkjury.apk.notes import shown_path
-from apkjury.detector.detector import Detector
 from apkjury.detector.file import DetectorLike, load_detector
 from apkjury.errors import require
 from apkjury.progress import Progress, silent
@@ -60,7 +59,7 @@ def scan(
         apps=verdicts,
         seconds=time.perf_counter() - start,
         sources=model.card.sources,
-        notes=(*_warnings(model), *passed_over(others)),
+        notes=(*model.warnings, *passed_over(others)),
     )
 
 
@@ -94,9 +93,3 @@ def _name(detector: DetectorLike) -> str:
     if isinstance(detector, str | os.PathLike):
         return shown_path(Path(detector))
     return "bundled" if detector is None else "in memory"
-
-
-def _warnings(detector: Detector) -> Iterator[str]:
-    yield from detector.warnings
-    if (detector.scaling.high > 1).any():
-        yield "This detector was trained on counts, but an app's features are only 0 or 1."
