@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from apkjury.selection.methods import METHODS, RANKERS
+from apkjury.selection.selecting import select
 from apkjury.tables.load import load_table
 
 
@@ -61,3 +62,11 @@ def test_mistakes_lose_nothing(run, apps):
         outcome = run("select", apps, *options)
         assert outcome.status == 2 and outcome.err.startswith("Error: ")
     assert apps.read_bytes() == before
+
+
+def test_the_function_takes_the_command_s_options(run, apps):
+    command = run("select", apps, "--label", "class", "--drop", "SEND_SMS", "--json").json
+    result = select(apps, label="class", drop=["SEND_SMS"]).result
+    assert "SEND_SMS" not in result.scores
+    assert result.scores == command["scores"]
+    assert select(apps, sets="costs-money").result.settings["sets"] == ["costs-money"]

@@ -34,6 +34,10 @@ def select(
     method: str = "info-gain",
     top: Top = None,
     sets: Sequence[str] = (),
+    label: str | None = None,
+    positive: str | None = None,
+    drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
     seed: int = 0,
     progress: Progress = silent,
 ) -> Selected:
@@ -42,7 +46,10 @@ def select(
     >>> select("drebin", method="cfs").result.selected
     """
     check_method(method, top)
-    table = load_table(*data, progress=progress)
+    sets = [sets] if isinstance(sets, str) else sets
+    table = load_table(
+        *data, label=label, positive=positive, drop=drop, keep=keep, progress=progress
+    )
     table = table.keep(columns_in_sets(table.features, sets)) if sets else table
     progress("Selecting", 0, None, method)
     _load_code(method)
