@@ -10,6 +10,11 @@ from apkjury.progress import log
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", NO_PROXY="127.0.0.1")
 
 
+@pytest.fixture(autouse=True)
+def own_state_folder(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture(scope="session")
 def tables(tmp_path_factory):
     """Three sites' files. A first simulation leaves the compiled kernel on disk for processes."""

@@ -144,3 +144,15 @@ def test_without_the_extra_a_command_says_how_to_install_it(tmp_path):
     done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "pip install '.[deploy]'" in done.stderr
+
+
+def test_init_and_invite_can_be_repeated_after_a_full_disk(stage, monkeypatch):
+    def full(*_):
+        raise UserError("No space left on device.")
+
+    for step in (lambda: stage.found(""), lambda: invite(stage.folder, "a", stage.invitation("a"))):
+        with monkeypatch.context() as patch, pytest.raises(UserError, match="No space"):
+            patch.setattr(Federation, "save", full)
+            step()
+        step()
+    assert Register(stage.folder).current().invited == ["a"]

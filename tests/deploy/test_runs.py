@@ -1,11 +1,22 @@
 """Whole federations through the Python functions: real sockets, and a thread for each member."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from deploy.intruders import Caller
 from deploy.staging import PATIENCE, SMALL, assert_same_detector, until
 
-from apkjury import Merged, Strategy, UserError, load_detector, load_table, simulate, train
+from apkjury import (
+    Merged,
+    Strategy,
+    UserError,
+    load_detector,
+    load_table,
+    simulate,
+    train,
+    write_table,
+)
 from apkjury.deploy import flower, invite, revoke, serve, wire
 from apkjury.deploy.ledger import Ledger
 from apkjury.federation.coordinator import Coordinator
@@ -204,3 +215,52 @@ def test_sites_that_all_insist_on_privacy_make_a_private_run(stage):
     assert run.result.rounds[-1].merged == 2
     assert run.result.privacy.epsilon == 5
     assert run.detector.card.metrics is None
+
+
+def test_a_moved_or_renewed_invitation_is_no_second_budget(stage):
+    stage.found("ab")
+    stage.run({"a": {"epsilon": 2.0}, "b": {}})
+    ledger = stage.root / "a.invite.ledger"
+    revoke(stage.folder, "a")
+    invite(stage.folder, "a", stage.invitation("renewed"))
+    run, _ = stage.run({"renewed": {"table": stage.tables["a"]}, "b": {}})
+    assert "a declined a request: its privacy budget is spent." in run.result.notes
+    ledger.unlink()
+    with pytest.raises(UserError, match=r"a\.invite\.ledger is gone"):
+        stage.join("renewed", stage.tables["a"], epsilon=2.0).result(PATIENCE)
+
+
+def test_a_site_without_labels_takes_part_as_in_the_simulation(stage):
+    table, blank = load_table(stage.tables["c"]), stage.root / "blank.csv"
+    write_table(dataclasses.replace(table, labels=np.full_like(table.labels, -1)), blank)
+    stage.found()
+    options = {"strategy": "fedavg", "rounds": 5, "rate": 0.02}
+    run, _ = stage.run(ALL | {"c": {"table": blank}}, **options)
+    assert [record.merged for record in run.result.rounds] == [2, 2, 2, 3, 3]
+    tables = stage.tables["a"], stage.tables["b"], blank
+    expected = simulate(*tables, partition="tables", **SMALL | options)
+    assert_same_detector(run.detector, expected.detector)
+
+
+def test_sites_do_not_see_the_rare_columns_of_an_extracted_table(stage, said):
+    table = load_table(stage.tables["a"]).take(np.arange(40))
+    extracted = dataclasses.replace(table, extracted=True)
+    apps = (table.values != 0).sum(axis=0)
+    stage.found("a")
+    run, _ = stage.run({"a": {}}, features=extracted, min_rows=1)
+    common = tuple(table.features[column] for column in np.flatnonzero(apps >= 5))
+    assert run.detector.features == common != table.features
+    assert f"Left out {(apps < 5).sum()} features" in said()
+    with pytest.raises(UserError, match="would give its apps away"):
+        serve(stage.folder, features=extracted, epsilon=3)
+
+
+def test_the_trusted_table_is_read_with_the_label_options(stage):
+    path = stage.root / "trusted.csv"
+    path.write_text(stage.tables["c"].read_text().replace("malware", "2").replace("benign", "1"))
+    stage.found("ab")
+    run, _ = stage.run({"a": {}, "b": {}}, features=path, trusted=path, positive="2")
+    expected, _ = stage.run({"a": {}, "b": {}}, trusted=stage.tables["c"])
+    assert_same_detector(run.detector, expected.detector)
+    with pytest.raises(UserError, match="no option 'round'"):
+        serve(stage.folder, features=path, round=3)

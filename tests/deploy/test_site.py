@@ -74,7 +74,7 @@ def columns(values):
         replace(TRAIN, network=Network(NETWORK.sizes, NETWORK.parameters * np.nan)),
         replace(TRAIN, network=Network(NETWORK.sizes, NETWORK.parameters.astype(np.float64))),
         replace(TRAIN, network=Network((WIDTH, 10**9, 1), NETWORK.parameters)),
-        replace(TRAIN, descent=replace(RECIPE.descent, batch=10**12)),
+        replace(TRAIN, descent=replace(RECIPE.descent, batch=10**9)),
         replace(TRAIN, descent=replace(RECIPE.descent, decay=np.inf)),
         replace(TRAIN, round=-1),
         replace(TRAIN, round=2),
@@ -224,3 +224,20 @@ def test_a_damaged_instruction_decodes_or_is_refused(data):
         assert isinstance(wire.decode(bytes(content), wire.Instruction), Train)
     except (msgspec.DecodeError, UserError) as error:
         assert str(error)
+
+
+def test_a_site_without_labels_sends_no_update_from_just_a_few_rows(site_with):
+    blank = dataclasses.replace(TABLE.take(np.arange(99)), labels=np.full(99, -1, np.int8))
+    site = site_with(table=blank, hidden=None, model="svm", rounds=9, split="date")
+    counts = (blank.values != 0).sum(axis=0)
+    rare = np.flatnonzero((counts > 0) & (counts < 20))[0]
+    for column, rows in ((rare, 0), (counts.argmax(), counts.max())):
+        model = site.terms.settings.local_recipe().network(WIDTH, 0)
+        model = model.with_parameters(np.float32(5) * (np.arange(WIDTH + 1) == column))
+        update = ask(site, replace(TRAIN, round=5, network=model))
+        assert (update.rows, (update.parameters != model.parameters).any()) == (rows, rows > 0)
+    with pytest.raises(Refusal, match="Only 19 unlabelled rows"):
+        site_with(table=blank.take(np.arange(19)))
+    for settings in ({"epsilon": 3.0}, {"ignore_unlabelled": True}):
+        with pytest.raises(Refusal, match="only labelled rows count"):
+            site_with(table=blank, **settings)

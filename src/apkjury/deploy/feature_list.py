@@ -1,17 +1,22 @@
 """The features that a federation trains on, from a detector or from tables."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
+from apkjury.deploy.totals import FEWEST_IN_A_TOTAL
 from apkjury.detector.detector import Detector
 from apkjury.detector.file import load_detector
 from apkjury.errors import require
 from apkjury.features.feature import Feature
-from apkjury.progress import Progress
+from apkjury.progress import Progress, log
 from apkjury.tables.load import TableLike, load_table
 from apkjury.tables.table import Table
 from apkjury.training.settings import TrainSettings
+from apkjury.wording import counted
 
 FeatureSource: TypeAlias = TableLike | Detector
 
@@ -23,7 +28,7 @@ def as_sources(given: FeatureSource | Sequence[TableLike]) -> list[FeatureSource
 def feature_list(
     sources: Sequence[FeatureSource], settings: TrainSettings, progress: Progress
 ) -> tuple[tuple[Feature, ...], bool]:
-    """The features, and whether they are all those of extracted apps."""
+    """The features, and whether they are those of extracted apps."""
     tables: list[TableLike] = []
     for source in sources:
         if isinstance(source, Table):
@@ -36,7 +41,20 @@ def feature_list(
             tables.append(source)
     reading = {name: getattr(settings, name) for name in ("label", "positive", "drop", "keep")}
     table = load_table(*tables, **reading, labelled=False, progress=progress)
-    return table.features, table.complete
+    return _common_features(table) if table.extracted else table.features, table.extracted
+
+
+def _common_features(table: Table) -> tuple[Feature, ...]:
+    """Every site gets the list, and an extracted table's rare columns name its apps' classes."""
+    apps = np.bincount(table.values.indices, minlength=len(table.features))
+    common = tuple(compress(table.features, apps >= FEWEST_IN_A_TOTAL))
+    require(common, f"No feature of --features occurs in {FEWEST_IN_A_TOTAL} of its apps.")
+    if rare := len(table.features) - len(common):
+        log.info(
+            f"Note: Left out {counted(rare, 'feature')} that fewer than {FEWEST_IN_A_TOTAL} apps "
+            "of --features have, since the sites would learn of those apps from the names."
+        )
+    return common
 
 
 def _is_safetensors(path: Path) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from apkjury.deploy import flower, wire
+from apkjury.deploy.bookmark import Bookmark
 from apkjury.deploy.ledger import Budget
 from apkjury.deploy.line import Line
 from apkjury.deploy.membership import Invitation
@@ -56,8 +57,9 @@ def join(
 ) -> Joined:
     """Dial the coordinator, train on these tables until its run ends, and receive the detector.
 
-    `ledger` is where a privacy budget is kept, by default beside the invitation. `wait` is how
-    many seconds to keep dialling a coordinator that is out of reach.
+    `ledger` is where a privacy budget is kept: by default where this site last kept it, or else
+    beside the invitation. `wait` is how many seconds to keep dialling a coordinator that is out
+    of reach.
     """
     path = Path(invitation)
     invited = Invitation.load(path)
@@ -65,7 +67,8 @@ def join(
     FederationSettings(epsilon=epsilon, delta=delta)  # refuses impossible values
     require(wait >= 0, "--wait cannot be negative.")
     require(invited.jurors or not juror, "This federation was not created for site jurors.")
-    ledger = Path(ledger or f"{path}.ledger")
+    bookmark = Bookmark(invited)
+    ledger = Path(ledger) if ledger else bookmark.follow(Path(f"{path}.ledger"))
     if epsilon:
         require_privacy_extra()
         check_writable(ledger, [path, *input_paths(data)])
@@ -73,12 +76,18 @@ def join(
         check_writable(output, [path, *input_paths(data)])
         require(Path(output).resolve() != ledger.resolve(), f"{output} is the privacy ledger.")
     table = load_table(
-        *data, label=label, positive=positive, drop=drop, keep=keep, progress=progress
+        *data,
+        label=label,
+        positive=positive,
+        drop=drop,
+        keep=keep,
+        labelled=True if epsilon else "column",
+        progress=progress,
     )
     for note in table.notes:
         log.info(f"Note: {note}")
     consent = Consent(juror, share_pairs, epsilon, delta, date_column)
-    with closing(Budget(ledger)) as budget, Line(invited, wait) as line:
+    with closing(Budget(ledger, bookmark.point_to)) as budget, Line(invited, wait) as line:
         return _Visit(invited.site, table, consent, budget, output, progress).run(line)
 
 

@@ -1,6 +1,7 @@
 """A site's privacy budget, on disk, where no restart and no coordinator can renew it."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -32,8 +33,8 @@ class Ledger(Stored):
 class Budget:
     """Answers privately from a ledger, which is written before anything is released."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, on_open: Callable[[Path], None] = lambda _: None) -> None:
+        self.path, self._on_open = path, on_open
         self._lock = FileLock(path.with_name(f"{path.name}.lock"), timeout=0, mode=0o600)
 
     def open(self, table: Table, settings: FederationSettings) -> Ledger:
@@ -58,6 +59,7 @@ class Budget:
             promise = settings.epsilon, settings.delta
             ledger = Ledger(*promise, settings.rounds, epochs, batch, self._client.spent)
             ledger.save(self.path)
+        self._on_open(self.path)
         self._ledger = ledger
         return ledger
 

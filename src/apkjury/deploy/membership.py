@@ -3,7 +3,7 @@
 import ipaddress
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -105,9 +105,12 @@ def init(folder: PathLike, *, address: str, jurors: bool = False) -> MembershipR
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
     authority, identity = keys.new_server_identity(where.host)
-    write_bytes(folder / SERVER_IDENTITY, identity.encode(), private=True)
     federation = Federation(str(where), authority, jurors)
-    federation.save(folder / REGISTER)
+    with ExitStack() as undo:  # Half a federation would be in the way of the next try.
+        write_bytes(folder / SERVER_IDENTITY, identity.encode(), private=True)
+        undo.callback((folder / SERVER_IDENTITY).unlink)
+        federation.save(folder / REGISTER)
+        undo.pop_all()
     return _described(federation)
 
 
@@ -117,17 +120,20 @@ def invite(folder: PathLike, site: str, output: PathLike) -> MembershipResult:
         0 < len(site) <= LONGEST_NAME and site.isprintable() and site == site.strip(),
         f"A site's name is 1 to {LONGEST_NAME} printable characters, with no space at either end.",
     )
-    with _editing(folder) as federation:
-        require(
-            site not in federation.invited,
-            f"{site} is invited already. To give it a new key, revoke it first.",
-        )
-        require(not Path(output).exists(), f"{output} exists, and may hold a site's only key.")
-        check_writable(output)
-        private, public = keys.new_site_key()
-        terms = federation.address, federation.jurors, federation.authority
-        Invitation(site, *terms, private).save(Path(output))
-        federation.sites.setdefault(site, Member(None)).public_key = public
+    with ExitStack() as undo:  # An invitation that was never registered opens nothing.
+        with _editing(folder) as federation:
+            require(
+                site not in federation.invited,
+                f"{site} is invited already. To give it a new key, revoke it first.",
+            )
+            require(not Path(output).exists(), f"{output} exists, and may hold a site's only key.")
+            check_writable(output)
+            private, public = keys.new_site_key()
+            terms = federation.address, federation.jurors, federation.authority
+            Invitation(site, *terms, private).save(Path(output))
+            undo.callback(Path(output).unlink)
+            federation.sites.setdefault(site, Member(None)).public_key = public
+        undo.pop_all()
     return _described(federation)
 
 

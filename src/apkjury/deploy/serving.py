@@ -36,7 +36,7 @@ from apkjury.progress import Progress, log, silent
 from apkjury.results.deployment import ServeResult
 from apkjury.results.federation import RoundRecord
 from apkjury.tables.identity import row_hashes
-from apkjury.tables.load import TableLike, input_paths, load_table
+from apkjury.tables.load import TableLike, input_paths
 from apkjury.tables.table import Table
 from apkjury.training.run import Trained
 
@@ -72,9 +72,14 @@ def serve(
     require(0 <= min_coverage <= 1, "--min-coverage must lie between 0 and 1.")
     own_strategy = None if isinstance(strategy, str) else strategy
     name = strategy if isinstance(strategy, str) else type(strategy).__name__
-    settings = FederationSettings(strategy=name, **options)
+    settings = FederationSettings.of(strategy=name, **options)
     plan = _plan(settings, own_strategy, trusted, federation)
-    listed, complete = feature_list(sources, settings, progress)
+    listed, extracted = feature_list(sources, settings, progress)
+    require(
+        not (settings.epsilon and extracted),
+        "With --epsilon, an extracted table's list of columns would give its apps away. Give "
+        "--features a public table or detector.",
+    )
     run = Run(plan.settings.recorded(), _checksum(listed), _trusted_checksum(plan.trusted))
     resumed = None if restart else _resumable(stored, run)
     names = resumed.names if resumed else tuple(federation.invited)
@@ -96,7 +101,7 @@ def serve(
         else:
             cohort.gather()
         rounds = _Rounds(cohort, listed, _for_sites(plan, cohort), run, stored, progress)
-        trained = rounds.train(resumed or rounds.begin(complete))
+        trained = rounds.train(resumed or rounds.begin(extracted))
         if output:
             trained.detector.save(output)
         missed = cohort.deliver(encode_detector(trained.detector))
@@ -114,10 +119,10 @@ class _Rounds:
     stored: Path
     progress: Progress
 
-    def begin(self, complete: bool) -> Checkpoint:
+    def begin(self, extracted: bool) -> Checkpoint:
         cohort, start = self.cohort, time.perf_counter()
         standing = prepare(
-            cohort, self.features, self.plan, complete=complete, progress=self.progress
+            cohort, self.features, self.plan, complete=extracted, progress=self.progress
         )
         return self._keep(standing, time.perf_counter() - start)
 
@@ -175,7 +180,7 @@ def _plan(
         # How the coordinator reads its own files is no business of the sites'.
         replace(settings, label=None, positive=None, drop=(), keep=()),
         strategy=strategy,
-        trusted=None if trusted is None else load_table(trusted),
+        trusted=None if trusted is None else settings.load_trusted(trusted),
         usual_jurors="clients" if federation.jurors else "none",
     )
 

@@ -8,12 +8,14 @@ import polars as pl
 from msgspec.structs import replace
 from threadpoolctl import ThreadpoolController
 
+from apkjury.arrays import UNLABELLED
 from apkjury.deploy import wire
 from apkjury.deploy.ledger import Budget
-from apkjury.deploy.totals import FEWEST_IN_A_TOTAL, Totals
+from apkjury.deploy.totals import FEWEST_IN_A_TOTAL, FEWEST_TRAINING_ROWS, Totals
 from apkjury.deploy.vetting import insist, vet_request, vet_terms
 from apkjury.federation.client import Client
-from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Request, Train
+from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Request, Train, Update
+from apkjury.federation.self_training import FIRST_ROUND
 from apkjury.federation.settings import FederationSettings
 from apkjury.results.deployment import SiteRecord
 from apkjury.results.federation import PrivacyRecord
@@ -51,7 +53,10 @@ class Site:
         self._blas, self._inputs = ThreadpoolController(), dict[bytes, Inputs]()
         table, settings = self._lined_up(table), _own_settings(terms.settings, consent)
         self.record = SiteRecord(synthetic=any(source.synthetic for source in table.sources))
-        if settings.epsilon or budget.path.exists():
+        private = bool(settings.epsilon) or budget.path.exists()
+        if (table.labels == UNLABELLED).all():
+            settings = self._without_labels(settings, private)
+        if private:
             self._open_budget(table, settings)
         else:
             self._open_client(table, settings)
@@ -92,7 +97,11 @@ class Site:
     def _answer(self, request: Request) -> object:
         if isinstance(request, Train):
             tells = request.report_accuracy and self._has_validation_rows
-            return self._client.answer(replace(request, report_accuracy=tells))
+            update = self._client.answer(replace(request, report_accuracy=tells))
+            assert isinstance(update, Update)
+            # Without labels it learns from the rows that the model is sure of, which may be few.
+            enough = update.rows >= FEWEST_TRAINING_ROWS
+            return update if enough else Update(request.network.parameters, 0)
         if isinstance(request, Judge):
             insist(self.terms.settings.jurors == "clients", "it is no juror in this run")
         if isinstance(request, CountPairs):
@@ -125,6 +134,18 @@ class Site:
             )
             self.notes.append(f"{account}, which count as absent.")
         return dataclasses.replace(lined, extras=table.extras)
+
+    def _without_labels(self, settings: FederationSettings, private: bool) -> FederationSettings:
+        insist(
+            not (private or settings.ignore_unlabelled),
+            "it has no rows that this run learns from",
+            "No row has a label, and with privacy or --ignore-unlabelled only labelled rows count.",
+        )
+        self.notes.append(
+            f"No row has a label, so from round {FIRST_ROUND + 1} this site learns from the rows "
+            "that the shared model is sure of."
+        )
+        return replace(settings, split="random", date_column=None)  # Only labelled rows are split.
 
     def _open_budget(self, table: Table, settings: FederationSettings) -> None:
         ledger = self._budget.open(table, settings)

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 from msgspec.structs import replace
 
+from apkjury.arrays import UNLABELLED
 from apkjury.deploy.vetting import insist
 from apkjury.federation.client import Client, Part
 from apkjury.federation.messages import CountPairs, Describe, Judge, Score
@@ -20,12 +21,14 @@ class Totals:
     def __init__(self, client: Client) -> None:
         self._rows = np.bincount(client.training.labels % 3, minlength=3)
         labelled = int(self._rows[:2].sum())
+        # The first rounds train on the labelled rows alone, however many others there are.
+        rows, kind = (labelled, "labelled") if labelled else (self._rows[UNLABELLED], "unlabelled")
         insist(
-            labelled >= FEWEST_TRAINING_ROWS,
+            rows >= FEWEST_TRAINING_ROWS,
             "it has too few rows to hide an app among",
-            f"Only {labelled} labelled rows are left for training, and with fewer than "
+            f"Only {rows} {kind} rows are left for training, and with fewer than "
             f"{FEWEST_TRAINING_ROWS} the totals and updates would spell out single apps. "
-            "Add rows, or give --epsilon.",
+            f"Add rows{', or give --epsilon' if labelled else ''}.",
         )
         self._client, self.withholds = copy.copy(client), False
         self._client.training = self._without_small_classes(client.training)
