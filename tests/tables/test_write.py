@@ -173,3 +173,9 @@ def test_an_extracted_table_of_format_1_still_opens(columns, suffix):
     }
     assert (table.labels.tolist(), table.complete) == ([1, 0], True)
     assert table.extras["path"].to_list() == ["bad/one.apk", "good/two.apk"]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_rows_without_a_label_are_noted_in_every_format(tmp_path, suffix):
+    write_table(table_from(np.eye(3), [0, 1, -1]), tmp_path / f"t{suffix}")
+    assert f"t{suffix}: No label in 1 row." in load_table(tmp_path / f"t{suffix}").notes

@@ -10,7 +10,7 @@ from apkjury.errors import UserError, require
 from apkjury.tables.numbers import FALSE, MISSING, TRUE, as_text
 from apkjury.tables.screening import is_label_name
 from apkjury.tables.table import Table
-from apkjury.wording import listed
+from apkjury.wording import counted, listed
 
 _MALWARE = ("malware", "malicious", "mal", "m", "s", "suspicious", "infected", "malign", "bad")
 _BENIGN = ("benign", "goodware", "benignware", "ben", "b", "clean", "legitimate", "normal", "good")
@@ -35,6 +35,11 @@ def parse_labels(series: pl.Series, positive: str | None = None) -> Ints:
         meanings = _given_meanings(series.name, values, str(positive))
     labels = [meanings.get(value, UNLABELLED) for value in folded]
     return cells.replace_strict(spellings, labels, return_dtype=pl.Int8).to_numpy(writable=True)
+
+
+def blank_note(labels: Ints) -> tuple[str, ...]:
+    blank = int(np.count_nonzero(labels == UNLABELLED))
+    return (f"No label in {counted(blank, 'row')}.",) if blank else ()
 
 
 def _folded(series: pl.Series) -> pl.Series:

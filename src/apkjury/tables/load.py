@@ -20,7 +20,7 @@ from apkjury.tables.align import pool
 from apkjury.tables.choices import Choices, apply_choices, suggestion
 from apkjury.tables.download import fetch, local_path, sha256_of
 from apkjury.tables.frames import is_parquet, read_sheet
-from apkjury.tables.labels import relabelled
+from apkjury.tables.labels import blank_note, relabelled
 from apkjury.tables.registry import REGISTRY, Dataset
 from apkjury.tables.roles import TableBuilder
 from apkjury.tables.sample import SYNTHETIC_NOTE
@@ -123,7 +123,8 @@ def _load_file(path: Path, choices: Choices, progress: Progress) -> Table:
 def _read(content: Content, choices: Choices) -> Table:
     if is_parquet(content) and (stored := read_stored(content.whole())) is not None:
         require(len(stored), "It has no rows.")
-        return relabelled(stored, choices.label, choices.positive)
+        stored = relabelled(stored, choices.label, choices.positive)
+        return replace(stored, notes=blank_note(stored.labels))
     builder = TableBuilder(choices)
     return builder.table(read_sheet(content, builder.wanted))
 

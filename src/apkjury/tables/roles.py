@@ -17,7 +17,7 @@ from apkjury.features.vocabulary import words
 from apkjury.results.document import Source
 from apkjury.tables.choices import Choices, matching, suggestion
 from apkjury.tables.frames import frame_of, named_columns
-from apkjury.tables.labels import find_labels, parse_labels
+from apkjury.tables.labels import blank_note, find_labels, parse_labels
 from apkjury.tables.numbers import Mark, NumberColumn, as_text
 from apkjury.tables.screening import ROWS_FOR_EVIDENCE, Role, role_by_name, roles_by_content
 from apkjury.tables.sheet import Sheet, from_columns
@@ -142,8 +142,7 @@ class TableBuilder:
         if self._label is not None:
             del verbatim[self._label]
             self._roles.pop(self._label, None)
-            if blank := np.count_nonzero(labels == UNLABELLED):
-                self._notes.append(f"No label in {counted(int(blank), 'row')}.")
+            self._notes += blank_note(labels)
         return labels
 
     def _spare_flags(self, verbatim: dict[int, pl.Series]) -> None:
