@@ -8,3 +8,8 @@ def available_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def spare_blas_threads() -> None:
+    """For a command, before it imports NumPy: idle BLAS threads spin, and these need none."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

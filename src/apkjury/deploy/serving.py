@@ -122,7 +122,7 @@ class _Rounds:
     def begin(self, extracted: bool) -> Checkpoint:
         cohort, start = self.cohort, time.perf_counter()
         standing = prepare(
-            cohort, self.features, self.plan, complete=extracted, progress=self.progress
+            cohort, self.features, self.plan, extracted=extracted, progress=self.progress
         )
         return self._keep(standing, time.perf_counter() - start)
 

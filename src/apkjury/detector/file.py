@@ -1,6 +1,7 @@
 """The detector file: safetensors, with everything but the arrays as JSON in its metadata."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -73,6 +74,10 @@ def encode_detector(detector: Detector) -> bytes:
 
 def load_detector(source: DetectorLike = None, *, threshold: float | None = None) -> Detector:
     """Read a detector file, by default the bundled one; `threshold` replaces its own."""
+    require(
+        source is None or isinstance(source, Detector | str | os.PathLike),
+        f"A {type(source).__name__} is no detector or file name. A run's is its `.detector`.",
+    )
     detector = source if isinstance(source, Detector) else _read(Path(source or BUNDLED))
     if threshold is None:
         return detector

@@ -8,8 +8,7 @@ import numpy as np
 from apkjury.arrays import Floats, Ints
 from apkjury.federation import checks
 from apkjury.federation.messages import Cohort, Request, Train
-
-NAMES_SHOWN = 5
+from apkjury.wording import listed
 
 
 class Inquiry:
@@ -57,6 +56,5 @@ def rejection_notes(rejected: Mapping[str, str]) -> list[str]:
     notes = []
     for why in sorted(set(rejected.values())):
         names = sorted(name for name in rejected if rejected[name] == why)
-        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-        notes.append(f"Rejected a reply of {', '.join(names[:NAMES_SHOWN])}{more}: {why}.")
+        notes.append(f"Rejected a reply of {listed(names)}: {why}.")
     return notes

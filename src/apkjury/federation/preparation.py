@@ -27,10 +27,10 @@ def prepare(
     features: Sequence[Feature],
     plan: Plan,
     *,
-    complete: bool = False,
+    extracted: bool = False,
     progress: Progress = silent,
 ) -> Standing:
-    """`complete` says that the features are all those of extracted apps, rare ones included."""
+    """`extracted` says that the features are all those of extracted apps, rare ones included."""
     settings, inquiry, size = plan.settings, Inquiry(cohort), len(cohort.names)
     replies = inquiry.ask(
         Describe(), range(size), lambda _, reply: checks.survey_problem(reply, len(features))
@@ -43,7 +43,7 @@ def prepare(
     client_rows[list(surveys)] = [survey.rows for survey in surveys.values()]
     survey = checks.merge_surveys(list(surveys.values()))
     counted = None if settings.epsilon else survey
-    columns, notes = candidate_columns(features, counted, settings, complete=complete)
+    columns, notes = candidate_columns(features, counted, settings, extracted=extracted)
     if settings.select:
         selection = _select(inquiry, surveys, columns, plan)
         columns = columns[selection.columns]

@@ -127,7 +127,7 @@ class _Simulation:
                 cohort = Colluders(inner, faulty, self.fault.strength, settings)
             coordinator = Coordinator(cohort, table.features, self.plan)
             standing = prepare(
-                cohort, table.features, self.plan, complete=table.complete, progress=self.progress
+                cohort, table.features, self.plan, extracted=table.extracted, progress=self.progress
             )
             standing, rounds = self._run_rounds(coordinator, standing, test)
             detector = coordinator.detector(standing)

@@ -77,7 +77,7 @@ def _paths(runs: Sequence[Run], folder: Path) -> dict[int, Path]:
 
 def table_digest(table: Table) -> str:
     """Of all that a study reads from a table, in its order."""
-    digest = hashlib.sha256(msgspec.json.encode((table.features, table.complete)))
+    digest = hashlib.sha256(msgspec.json.encode((table.features, table.extracted)))
     for array in (row_hashes(table.values), table.labels, table.source_of_row):
         digest.update(array.tobytes())
     digest.update(table.extras.write_csv().encode())

@@ -33,11 +33,10 @@ from apkjury.studies.trials import (
 from apkjury.tables.load import TableLike, load_table
 from apkjury.tables.table import Table
 from apkjury.training.settings import require_choice, require_count
+from apkjury.wording import listed
 
 Plan: TypeAlias = Mapping[str, Sequence[str]]
 """The classifiers to fit after each selector."""
-
-NAMES_IN_A_NOTE = 10
 
 
 def compare_selectors(
@@ -122,15 +121,10 @@ def _fold_groups(
     require(groups, f"Cross-validation needs {needed}{', in some group' * (len(parts) > 1)}.")
     skipped = [name for name, group in folded.items() if not group]
     capped = [f"{group.name} ({group.folds})" for group in groups if group.folds < folds]
-    notes = [f"Left out for lack of {needed}: {_listed(skipped)}."] if skipped else []
+    notes = [f"Left out for lack of {needed}: {listed(skipped)}."] if skipped else []
     if capped:
-        notes.append(f"Too few rows for {folds} folds, so these have fewer: {_listed(capped)}.")
+        notes.append(f"Too few rows for {folds} folds, so these have fewer: {listed(capped)}.")
     return groups, notes
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - NAMES_IN_A_NOTE
-    return ", ".join(names[:NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _run_all(

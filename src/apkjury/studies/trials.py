@@ -116,8 +116,10 @@ class Trials:
         columns: Ints = np.arange(len(train.features))
         # A small group's fold may hold one pattern only, which `train` would refuse.
         if (survey.low < survey.high).any():
-            options = TrainSettings()
-            columns, _ = candidate_columns(train.features, survey, options, complete=train.complete)
+            options, extracted = TrainSettings(), train.extracted
+            columns, _ = candidate_columns(
+                train.features, survey, options, extracted=train.extracted
+            )
         start = time.perf_counter()
         if selector != ALL_FEATURES:
             columns = self._chosen(train, columns, selector)
@@ -150,7 +152,7 @@ class Trials:
         """Changes with anything that would change a trial, so that a stale one is never used."""
         table, settings = self.folded.table, self._settings
         recipes = settings.recipe_of("dbn"), settings.recipe_of("mlp")
-        described = apkjury.__version__, settings, recipes, table.features, table.complete
+        described = apkjury.__version__, settings, recipes, table.features, table.extracted
         digest = hashlib.sha256(msgspec.json.encode(described))
         for array in (row_hashes(table.values), table.labels, self.folded.fold_of_row):
             digest.update(array.tobytes())

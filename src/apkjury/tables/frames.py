@@ -7,6 +7,7 @@ import polars as pl
 
 from apkjury.errors import require
 from apkjury.files import PathLike
+from apkjury.tables.about import about
 from apkjury.tables.arff import is_arff, read_arff
 from apkjury.tables.delimited import read_delimited
 from apkjury.tables.numbers import Mark, NumberColumn
@@ -14,7 +15,6 @@ from apkjury.tables.parquet import read_parquet
 from apkjury.tables.screening import is_identifier
 from apkjury.tables.sheet import Sheet, Wanted, without_totals
 from apkjury.tables.streams import Content
-from apkjury.tables.wording import about
 from apkjury.wording import listed
 
 

@@ -16,6 +16,7 @@ from apkjury.errors import UserError, require
 from apkjury.files import PathLike
 from apkjury.progress import Progress, silent
 from apkjury.results.document import Source
+from apkjury.tables.about import about
 from apkjury.tables.align import pool
 from apkjury.tables.choices import Choices, apply_choices, suggestion
 from apkjury.tables.download import fetch, local_path, sha256_of
@@ -27,7 +28,6 @@ from apkjury.tables.sample import SYNTHETIC_NOTE
 from apkjury.tables.stored import read_stored
 from apkjury.tables.streams import Content
 from apkjury.tables.table import Table
-from apkjury.tables.wording import about
 from apkjury.wording import listed
 
 TableLike: TypeAlias = PathLike | Table

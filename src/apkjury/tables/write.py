@@ -15,12 +15,12 @@ from apkjury.features.keys import plain_name
 from apkjury.features.names import identify
 from apkjury.files import PathLike, atomic_write
 from apkjury.spreadsheet import guard
+from apkjury.tables.about import about
 from apkjury.tables.numbers import as_text
 from apkjury.tables.screening import role_by_name
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, Stamp, checksum
 from apkjury.tables.stored import OWN_COLUMNS, write_parquet, write_stored
 from apkjury.tables.table import Table
-from apkjury.tables.wording import about
 from apkjury.wording import listed
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")

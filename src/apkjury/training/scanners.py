@@ -16,13 +16,14 @@ from apkjury.errors import UserError, require
 from apkjury.files import PathLike
 from apkjury.metrics import proportion
 from apkjury.results.scanners import Rates, Scanner, ScannerComparison
+from apkjury.tables.about import about
 from apkjury.tables.frames import read_frame
 from apkjury.tables.labels import parse_labels
 from apkjury.tables.numbers import NumberColumn
 from apkjury.tables.screening import is_label_name
 from apkjury.tables.table import Table
-from apkjury.tables.wording import about, listed
 from apkjury.training.same_apps import columns_named, is_app_column, match_apps
+from apkjury.wording import listed
 
 _SECONDS = re.compile(r"(.*?)[\W_]+(seconds|secs?|s)\W*", re.IGNORECASE)
 # Beyond the words for labels: those of VirusTotal's reports, and of `apkjury scan`.

@@ -82,7 +82,7 @@ class Survey(msgspec.Struct, frozen=True):
 
 
 def candidate_columns(
-    features: Sequence[Feature], survey: Survey | None, settings: TrainSettings, *, complete: bool
+    features: Sequence[Feature], survey: Survey | None, settings: TrainSettings, *, extracted: bool
 ) -> tuple[Ints, list[str]]:
     """The columns in the chosen sets that are not too rare, and a note on those that are."""
     columns = np.arange(len(features))
@@ -93,7 +93,7 @@ def candidate_columns(
         return columns, []
     survey.require_both_classes()
     least = settings.min_rows or 0
-    pruning = not least and (complete or len(columns) > WIDEST_UNPRUNED)
+    pruning = not least and (extracted or len(columns) > WIDEST_UNPRUNED)
     if pruning:
         # Measured against the smaller class, whose marks are rare in the table as a whole.
         least = max(RARE_ROWS, math.ceil(RARE_SHARE * survey.rows[:UNLABELLED].min()))

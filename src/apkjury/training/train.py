@@ -41,7 +41,7 @@ def learn(table: Table, settings: TrainSettings, progress: Progress) -> tuple[De
     table = table.take(split.kept) if share else table
 
     survey = Survey.of(table.values, table.labels)
-    columns, notes = candidate_columns(table.features, survey, settings, complete=table.complete)
+    columns, notes = candidate_columns(table.features, survey, settings, extracted=table.extracted)
     if settings.select:
         selection = select_columns(
             table.values[:, columns],

@@ -12,9 +12,9 @@ import polars as pl
 from apkjury.arrays import Ints
 from apkjury.errors import require
 from apkjury.files import PathLike
+from apkjury.tables.about import about
 from apkjury.tables.frames import read_frame
 from apkjury.tables.labels import find_labels, parse_labels
-from apkjury.tables.wording import about
 from apkjury.wording import listed
 
 _Name: TypeAlias = tuple[str, ...]

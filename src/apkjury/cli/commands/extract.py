@@ -5,7 +5,7 @@ import typer
 
 from apkjury.cli.options import Json, Label, Positive, Threads
 from apkjury.cli.output import progress_bars, show
-from apkjury.triage.cores import spare_blas_threads
+from apkjury.cores import spare_blas_threads
 
 app = typer.Typer()
 

@@ -9,9 +9,9 @@ import typer
 from apkjury.cli.options import DetectorFile, Json, Report, Threads
 from apkjury.cli.output import progress_bars, say, show
 from apkjury.cli.saving import check_report, save_report
+from apkjury.cores import spare_blas_threads
 from apkjury.errors import require
 from apkjury.progress import silent
-from apkjury.triage.cores import spare_blas_threads
 
 if TYPE_CHECKING:
     from apkjury.results.scan import Verdict

@@ -19,6 +19,7 @@ LIKENESS = 0.12, 0.3
 
 QUORUM = 0.4
 SUSPECTS = 3
+MOST_STEPS_RATIO = 4
 FEWEST_FOR_DIRECTIONS = 3
 # Honest clients with the same unusual data are alike too, so likeness alone never excludes.
 TRUST_IF_ALIKE = 0.3
@@ -60,9 +61,11 @@ def _suspects(replies: Round, norms: Floats) -> Ints:
     return np.argsort(np.median(moved, axis=0) - moved.max(axis=0), kind="stable")[:SUSPECTS]
 
 
-def from_geometry(updates: Floats, norms: Floats) -> Findings:
+def from_geometry(updates: Floats, norms: Floats, rows: Floats) -> Findings:
     """For a jury without votes."""
     count, ratio = len(updates), norms / max(float(np.median(norms)), 1e-30)
+    # A client with more rows takes more steps, and so honestly gets further.
+    ratio = ratio / np.sqrt(np.clip(rows / np.median(rows), 1, MOST_STEPS_RATIO))
     findings = {"its update is much larger than the others": _trust(ratio, NORM_RATIO)}
     if count < FEWEST_FOR_DIRECTIONS:
         return findings

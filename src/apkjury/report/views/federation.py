@@ -34,7 +34,7 @@ def simulate_findings(result: SimulateResult) -> Iterator[str]:
     if result.privacy:
         yield (
             f"Each client's rows are private at epsilon {result.privacy.epsilon:g}, delta "
-            f"{result.privacy.delta:g}. That covers the detector, not these figures."
+            f"{result.privacy.delta:g}. These figures are not covered."
         )
 
 

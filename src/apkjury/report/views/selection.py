@@ -11,6 +11,7 @@ from apkjury.results.selection import (
     SelectorComparison,
     SelectResult,
 )
+from apkjury.wording import listed
 
 NAMES_SHOWN = 6
 SETS_SHOWN = 4
@@ -44,10 +45,9 @@ def select_by_set_view(result: SelectResult) -> Iterator[Block]:
     rows = []
     for each in result.sets:
         names = [f.name for f in result.features if f.selected and f.set == each.name]
-        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
         if each.features:
             share = f"{each.selected:,} of {each.features:,}"
-            rows.append([each.title, each.name, share, ", ".join(names[:NAMES_SHOWN]) + more])
+            rows.append([each.title, each.name, share, listed(names, NAMES_SHOWN)])
     yield Grid("Selected features by set", ["Set", "For --sets", "Selected", "Features"], rows)
     yield _select_summary(result)
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from apkjury.report.blocks import Block, Grid
 from apkjury.report.views.metrics import source_names
 from apkjury.results.strategies import Outcome, StrategyComparison
+from apkjury.wording import counted
 
 
 def strategies_view(result: StrategyComparison) -> Iterator[Block]:
     faults = list(dict.fromkeys(each.fault for each in result.outcomes))
-    faulty = f", {result.settings['faulty']} clients faulty" if len(faults) > 1 else ""
+    faulty = f", {counted(result.settings['faulty'], 'client')} faulty" if len(faults) > 1 else ""
     yield (
         f"Accuracy in percent on {source_names(result.sources)}{faulty}; "
         f"means over {len(result.seeds)} seeds."

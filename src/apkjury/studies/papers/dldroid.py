@@ -15,9 +15,9 @@ from apkjury.results.selection import GroupComparison
 from apkjury.studies.papers.tables import load_each
 from apkjury.studies.selectors import compare_selectors
 from apkjury.studies.trials import ALL_FEATURES
+from apkjury.tables.about import about
 from apkjury.tables.load import TableLike
 from apkjury.tables.table import Table
-from apkjury.tables.wording import about
 from apkjury.training.randomness import stream
 from apkjury.training.splits import stratified_aside
 

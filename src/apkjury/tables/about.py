@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from apkjury.errors import UserError
-from apkjury.wording import listed
-
-__all__ = ["about", "listed"]
 
 
 @contextmanager
