@@ -116,7 +116,7 @@ class Trials:
         columns: Ints = np.arange(len(train.features))
         # A small group's fold may hold one pattern only, which `train` would refuse.
         if (survey.low < survey.high).any():
-            options, extracted = TrainSettings(), train.extracted
+            options = TrainSettings()
             columns, _ = candidate_columns(
                 train.features, survey, options, extracted=train.extracted
             )
