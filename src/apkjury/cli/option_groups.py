@@ -83,6 +83,9 @@ MODEL = option_group(
     optimizer=(str, "", "sgd or adam."),
     momentum=(float, "", "Momentum for SGD."),
 )
+CLASSIFIERS = only(MODEL, "recipe", "epochs") | option_group(
+    "Model", svm_rows=(int, "5000", "The most rows for a kernel SVM.")
+)
 FEATURES = option_group(
     "Features",
     select=(str, "", "A method of `apkjury select` that chooses the features."),

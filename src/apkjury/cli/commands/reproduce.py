@@ -59,7 +59,7 @@ def dw_fedavg(
 
 
 @_reproduce.command("dldroid")
-@groups.takes(_CATEGORIES, groups.READING)
+@groups.takes(_CATEGORIES, groups.CLASSIFIERS, groups.READING)
 def dldroid(
     output: Folder,
     data: Annotated[

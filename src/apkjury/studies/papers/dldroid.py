@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -46,12 +47,13 @@ def reproduce_dldroid(
     resume: PathLike | None = None,
     threads: int | None = None,
     progress: Progress = silent,
+    **options: Any,
 ) -> DldroidStudy:
     """Cross-validate all features and every selector with the DBN, and the baselines.
 
     The categories are the values of the column `by` in one table, or else the tables themselves:
     by default the public ones, of which the two largest are sampled. Finished folds are kept in
-    the folder `resume`, and a later call picks them up.
+    the folder `resume`, and a later call picks them up. `options` are those of `TrialSettings`.
 
     >>> reproduce_dldroid("apps.csv", by="category").standings[0].selector
     """
@@ -81,6 +83,7 @@ def reproduce_dldroid(
                 resume=resume,
                 threads=threads,
                 progress=_part_of_all(progress, tables, name),
+                **options,
             )
         parts.append(part)
         groups += part.groups if by else [replace(part.groups[0], name=name)]

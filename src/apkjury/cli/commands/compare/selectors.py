@@ -20,13 +20,10 @@ _FOLDS = groups.option_group(
     by=(str, "", "Repeat for each value of this column."),
     metric=(str, "accuracy", "What decides: accuracy, f1 or auc."),
 )
-_MODEL = groups.only(groups.MODEL, "recipe", "epochs") | groups.option_group(
-    "Model", svm_rows=(int, "5000", "The most rows for a kernel SVM.")
-)
 
 
 @app.command()
-@groups.takes(_FOLDS, groups.SELECTING, _MODEL, groups.READING)
+@groups.takes(_FOLDS, groups.SELECTING, groups.CLASSIFIERS, groups.READING)
 def selectors(
     data: PooledData,
     selector: Annotated[
