@@ -2,7 +2,7 @@
 
     python benchmarks/strategies.py FOLDER [jury] [sweep] [references] [jurors] [paper]
 
-Finished runs are kept in FOLDER. All parts take about 45 minutes on two cores.
+Finished runs are kept in FOLDER. All parts take about 40 minutes on two cores.
 """
 
 import sys
