@@ -107,7 +107,7 @@ def test_one_telling_feature_is_found_among_thousands_in_an_extracted_table():
         apkjury.table_from(
             csr_array(values), labels, ["SEND_SMS", *map("f{}".format, range(9000))]
         ),
-        complete=True,
+        extracted=True,
     )
     assert apkjury.train(table).result.metrics.accuracy > 0.85
 
