@@ -107,9 +107,7 @@ def jurors():
         rows = (
             summary(name, scenario, jurors=kind)
             for name in TABLES
-            for scenario in {"naticusdroid": (EVEN, SKEWED), "kronodroid": (SKEWED,)}.get(
-                name, SCENARIOS
-            )
+            for scenario in ((EVEN, SKEWED) if name == "kronodroid" else SCENARIOS)
         )
         print_table(f"Jurors: {kind}", SUMMARY, rows)
 
