@@ -1,5 +1,6 @@
-"""What all benchmarks share: timing, peak memory and Markdown tables."""
+"""What all benchmarks share: their parts, timing, peak memory and Markdown tables."""
 
+import argparse
 import os
 import platform
 import subprocess
@@ -8,10 +9,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_name
 
 APKJURY = (sys.executable, "-m", "apkjury")
+HERE = Path(__file__).parent
+# Generated inputs and finished runs, which later benchmarks reuse.
+WORK = Path(os.environ.get("APKJURY_BENCH", HERE.parent / "build" / "benchmarks")).absolute()
+# A Python that has the peers installed; `make bench` makes one.
+PEERS = os.environ.get("APKJURY_PEERS", sys.executable)
 
 
 @dataclass(frozen=True)
@@ -55,3 +62,50 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     print(f"\n{title} ({machine})\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One piece of work, as the command, a Python program and the fastest peer each do it."""
+
+    name: str
+    input: str
+    arguments: Sequence[object]  # of the apkjury command
+    python: str  # a program, which follows `import apkjury`
+    peer: Sequence[object] = ()  # a whole command line
+    allowed: Sequence[int] = (0,)
+
+
+def print_jobs(title: str, jobs: Iterable[Job]) -> None:
+    """Print each job's seconds and peak memory, as whole processes."""
+
+    def quickest(command: Sequence[object], allowed: Sequence[int] = (0,)) -> Process:
+        runs = [run_process(command, allowed=allowed)]
+        while len(runs) < 3 and sum(run.seconds for run in runs) < 2:
+            runs.append(run_process(command, allowed=allowed))
+        return min(runs, key=lambda run: run.seconds)
+
+    def row(job: Job) -> list[str]:
+        runs = [
+            quickest([*APKJURY, *job.arguments], job.allowed),
+            quickest([sys.executable, "-c", f"import apkjury\n{job.python}"]),
+            *([quickest(job.peer)] if job.peer else []),
+        ]
+        cells = [f"{run.seconds:.2f} s, {run.peak_mb:,.0f} MB" for run in runs]
+        ratio = [f"{runs[2].seconds / runs[0].seconds:.1f}x"] if job.peer else ["", ""]
+        return [job.name, job.input, *cells, *ratio]
+
+    print_table(title, ("Job", "Input", "Command", "Python", "Peer", "Ratio"), map(row, jobs))
+
+
+def run_parts(*parts: Callable[[], object]) -> None:
+    """A benchmark's `main`: run the parts that the command line names, or else all."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("parts", nargs="*", metavar="|".join(named))
+    chosen = parser.parse_args().parts or list(named)
+    if unknown := [name for name in chosen if name not in named]:
+        parser.error(f"there is no part {unknown[0]}")
+    WORK.mkdir(parents=True, exist_ok=True)
+    for name in chosen:
+        named[name]()
