@@ -5,6 +5,7 @@ import gzip
 import io
 import zipfile
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import settings as with_settings
@@ -243,7 +244,8 @@ def test_the_tokenizer_agrees_with_the_csv_module(data, width, quoting):
     text = io.StringIO()
     csv.writer(text, quoting=quoting, lineterminator="\n").writerows(rows)
     block = tokenize(text.getvalue(), ",", width)
-    cells = block.cells(list(range(block.rows * width)))
+    texts, choice = block.cells(np.arange(block.rows * width))
+    cells = texts.gather(choice)
     assert [cell.strip() for cell in cells] == [cell.strip() for row in rows for cell in row]
     assert tokenize(text.getvalue(), ",", width + 1) is None
 

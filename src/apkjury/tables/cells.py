@@ -4,7 +4,8 @@ Nearly every cell of a feature table is one digit, mostly 0. So a block lists on
 the work after the first pass over the bytes grows with those alone.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,22 +34,27 @@ class Block:
     digit_form: str = "0"
     """How the file spells 0, such as `0.0` or `FALSE`. Other digits replace its first 0."""
 
-    def cells(self, places: Ints) -> pl.Series:
-        """The text at these ascending places."""
-        choice = np.zeros(len(places), np.int64)
-        for listed, codes in (
-            (self.digit_at, self.digits),
-            (self.text_at, np.arange(10, 10 + len(self.texts))),
-        ):
-            if len(listed):
-                nearest = np.searchsorted(listed, places).clip(max=len(listed) - 1)
-                choice = np.where(listed[nearest] == places, codes[nearest], choice)
-        digits = pl.Series([self.digit_form.replace("0", str(digit), 1) for digit in range(10)])
-        return digits.append(self.texts).gather(choice)
+    def cells(self, places: Ints) -> tuple[pl.Series, Ints]:
+        """The text at these ascending places: some texts, and each place's index among them."""
+        texts = pl.Series([self.digit_form.replace("0", str(digit), 1) for digit in range(10)])
+        choice = np.zeros(len(places), np.uint32)
+        listed, found = _among(self.digit_at, places)
+        choice[listed] = self.digits[found]
+        listed, found = _among(self.text_at, places)
+        choice[listed] = np.arange(len(texts), len(texts) + len(found))
+        return (texts.append(self.texts.gather(found)) if len(found) else texts), choice
+
+
+def _among(listed: Ints, places: Ints) -> tuple[Ints, Ints]:
+    """Which of the places are listed, and where."""
+    nearest = np.searchsorted(listed, places)
+    inside = np.flatnonzero(nearest < len(listed))
+    hits = inside[listed[nearest[inside]] == places[inside]]
+    return hits, nearest[hits]
 
 
 def sheet_of_blocks(
-    names: Sequence[str], read: Callable[[], Iterable[Block]], wanted: Wanted, mark: Mark | None
+    names: Sequence[str], read: Callable[[], Iterator[Block]], wanted: Wanted, mark: Mark | None
 ) -> Sheet:
     """Gather a file's blocks. It is read again only if a column turns to text after the first."""
     check_shape(0, len(names))
@@ -56,11 +62,20 @@ def sheet_of_blocks(
     verbatim[list(wanted(names))] = True
     while True:
         gatherer = _Gatherer(names, verbatim, mark)
-        for block in read():
+        for block in _ahead(read()):
             gatherer.add(block)
         if np.array_equal(gatherer.needed, gatherer.verbatim):
             return gatherer.sheet()
         verbatim = gatherer.needed
+
+
+def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """The blocks, each made on a second core while the one before is gathered."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, blocks, None)
+        while block := coming.result():
+            coming = reader.submit(next, blocks, None)
+            yield block
 
 
 class _Gatherer:
@@ -69,7 +84,8 @@ class _Gatherer:
         self.verbatim, self.needed = verbatim, verbatim.copy()
         self.mark, self.width = mark, len(verbatim)
         self.lines = SparseLines()
-        self.texts = [pl.Series(dtype=pl.String)]
+        self.texts = pl.Series(dtype=pl.String)
+        self.choices: list[Ints] = [np.zeros(0, np.uint32)]
         self.missing = np.zeros(self.width, np.int64)
         self.rows = self.empty_rows = 0
 
@@ -94,7 +110,9 @@ class _Gatherer:
         starts = filled_rows * self.width
         lengths = np.diff(np.searchsorted(places, starts), append=len(places))
         self.lines.extend(values, places - np.repeat(starts, lengths), lengths)
-        self.texts.append(block.cells((starts[:, None] + np.flatnonzero(self.verbatim)).ravel()))
+        texts, choice = block.cells((starts[:, None] + np.flatnonzero(self.verbatim)).ravel())
+        self.choices.append(choice + len(self.texts))
+        self.texts.append(texts)
         self.rows += len(filled_rows)
         check_shape(self.rows, self.width)
         spoilt = np.count_nonzero(self.spoilt)
@@ -133,11 +151,11 @@ class _Gatherer:
         return np.flatnonzero(filled)
 
     def sheet(self) -> Sheet:
-        texts = pl.concat(self.texts, rechunk=True).str.strip_chars()
+        texts, choices = self.texts.rechunk().str.strip_chars(), np.concatenate(self.choices)
         texts = texts.str.replace(f"^'({FORMULA})", "$1").replace("", None)
         columns = np.flatnonzero(self.verbatim).tolist()
         verbatim = {
-            column: texts.gather_every(len(columns), offset).alias(self.names[column])
+            column: texts.gather(choices[offset :: len(columns)]).alias(self.names[column])
             for offset, column in enumerate(columns)
         }
         numbers, notes = self.lines.matrix(self.width), empty_rows_note(self.empty_rows)

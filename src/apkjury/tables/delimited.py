@@ -13,9 +13,9 @@ import polars as pl
 from apkjury.errors import UserError
 from apkjury.spreadsheet import unguard
 from apkjury.tables.cells import Block, sheet_of_blocks
-from apkjury.tables.header import ROWS_SEARCHED, find_header
+from apkjury.tables.header import COLUMNS_SEARCHED, ROWS_SEARCHED, find_header
 from apkjury.tables.limits import MAX_LINE
-from apkjury.tables.numbers import Mark
+from apkjury.tables.numbers import shown_mark
 from apkjury.tables.sheet import Sheet, Wanted
 from apkjury.tables.streams import Content, Text
 from apkjury.tables.tokenizer import tokenize
@@ -30,7 +30,7 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
     with content.text() as text:
         head = text.block() + text.line() + text.line()
-        separator = "," if content.plain_csv else _separator(head)
+        separator = _separator(head)
         first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
@@ -48,7 +48,8 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
     # Where decimals follow a comma, as they mostly do between semicolons, 1.234 can be 1234.
     comma_numbers = r'"-?[\d.]+,\d+"' if separator == "," else r"\d,\d"
     doubt = separator == ";" or re.search(comma_numbers, head[-(1 << 16) :])
-    mark: Mark | None = None if doubt else "."
+    some_cells = (cell for row, _ in first[header + 1 :] for cell in row[:COLUMNS_SEARCHED])
+    mark = shown_mark(some_cells) if doubt else "."
     sheet = sheet_of_blocks([unguard(name.strip()) for name in names], blocks, wanted, mark)
     titles = sum(any(map(str.strip, row)) for row, _ in first[:header])
     notes: tuple[str, ...] = ()
@@ -56,15 +57,18 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
         notes += (f"Skipped {counted(titles, 'row')} above the header.",)
     if repeats:
         notes += (f"Skipped {counted(sum(repeats), 'repeat')} of the header.",)
-    likely: Mark | None = "." if separator == "," else None
+    likely = (mark if doubt else None) or ("." if separator == "," else None)
     return replace(sheet, notes=notes + sheet.notes, decimal_mark=likely)
 
 
 def _separator(head: str) -> str:
-    import clevercsv  # slow to import, and the registry's files need no sniffing
-
     # A wide header alone would mislead: every method's name holds a semicolon.
     lines = [line[:SNIFFED_LINE] for line in head.split("\n", 200)[:200] if line.strip()]
+    rows = "".join(lines[len(lines) // 2 :])
+    if len(present := [separator for separator in SEPARATORS if separator in rows]) == 1:
+        return present[0]
+    import clevercsv  # takes 0.15 s to import, so only where there is a choice
+
     sample = "\n".join(lines[:SNIFFED_LINES]).replace("\0", "")
     dialect = clevercsv.Detector().detect(sample or ",", delimiters=SEPARATORS)
     return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","

@@ -6,6 +6,7 @@ and ends the process if it cannot. The size that a sheet declares is often wrong
 
 import re
 import zipfile
+from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
@@ -14,8 +15,7 @@ from apkjury.tables.limits import MAX_SHEET_CELLS
 from apkjury.tables.streams import BLOCK
 
 HARMLESS_CELLS = 5_000_000
-_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^>/]{0,200}>\s*<[^/]')
-_OVERLAP = 400
+_PLACE = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"')
 
 
 def check_extents(workbook: zipfile.ZipFile) -> None:
@@ -23,31 +23,30 @@ def check_extents(workbook: zipfile.ZipFile) -> None:
     for part in workbook.infolist():
         if "worksheets/" in part.filename and part.filename.endswith(".xml"):
             with workbook.open(part) as sheet:
-                _check(*_used_lines(sheet))
+                _check(list(_row_ends(sheet)))
 
 
-def _used_lines(sheet: IO[bytes]) -> tuple[list[bytes], list[int]]:
-    """The columns and the rows that hold anything, in order."""
-    columns: set[bytes] = set()
-    rows: set[bytes] = set()
-    text = b""
+def _row_ends(sheet: IO[bytes]) -> Iterator[tuple[int, bytes, int]]:
+    """For each row that holds a value: its number, its last such column, and its cells."""
+    rest = b""
     for block in iter(partial(sheet.read, BLOCK), b""):
-        text = text[-_OVERLAP:] + block
-        cells = _FILLED_CELL.findall(text)
-        columns.update([column for column, _ in cells])
-        rows.update([row for _, row in cells])
-    return sorted(columns, key=_column_number), sorted(map(int, rows))
+        *rows, rest = (rest[-BLOCK:] + block).split(b"row>")
+        for row in rows:
+            last_value = max(row.rfind(b"v>"), row.rfind(b"is>"), 0)
+            if last_value and (place := _PLACE.match(row, row.rfind(b' r="', 0, last_value))):
+                yield int(place[2]), place[1], row.count(b' r="')
 
 
-def _check(columns: list[bytes], rows: list[int]) -> None:
-    if not rows:
+def _check(ends: list[tuple[int, bytes, int]]) -> None:
+    if not ends:
         return
-    # Reading starts at the first row, wherever the cells do.
-    area = rows[-1] * (_column_number(columns[-1]) - _column_number(columns[0]) + 1)
+    rows, columns, cells = zip(*ends, strict=True)
+    last_column = max(set(columns), key=_column_number)
+    area = max(rows) * _column_number(last_column)
     require(
-        area <= max(HARMLESS_CELLS, 4 * len(rows) * len(columns)),
-        f"A sheet has stray cells far from its table: they reach row {rows[-1]:,} and column "
-        f"{columns[-1].decode()}. Delete them.",
+        area <= max(HARMLESS_CELLS, 4 * len(rows) * max(cells)),
+        f"A sheet has stray cells far from its table: they reach row {max(rows):,} and column "
+        f"{last_column.decode()}. Delete them.",
     )
     require(
         area <= MAX_SHEET_CELLS,

@@ -130,7 +130,7 @@ def _read(content: Content, choices: Choices) -> Table:
 
 
 def _load_dataset(dataset: Dataset, choices: Choices, progress: Progress) -> Table:
-    contents = [Content(fetch(file, progress), progress, plain_csv=True) for file in dataset.files]
+    contents = [Content(fetch(file, progress), progress, "utf-8") for file in dataset.files]
     with ThreadPoolExecutor(len(contents)) as readers:
         parts = list(readers.map(lambda content: _read(content, choices), contents))
     table, digest = parts[0], dataset.files[0].sha256

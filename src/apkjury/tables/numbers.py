@@ -1,5 +1,7 @@
 """Cells as numbers, however people spell them."""
 
+import re
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -20,16 +22,19 @@ _WORDS = dict.fromkeys(TRUE, 1.0) | dict.fromkeys(FALSE, 0.0) | dict.fromkeys(MI
 _LARGEST = float(np.finfo(np.float32).max)
 _GROUPING: dict[Mark, str] = {".": r"[,\s'\u{2019}]", ",": r"[.\s'\u{2019}]"}
 _POINT_OR_THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$"
+_SURE_DECIMAL = re.compile(r"(?!-?[1-9]\d{0,2}[.,]\d{3}$)-?\d+(?P<mark>[.,])\d+")
 
 
 def plain_numbers(cells: pl.Series, usual: Mark | None = ".") -> Floats:
     """Each cell's value: NaN if it is missing, `NO_NUMBER` if it needs a closer look.
 
-    `usual` is the decimal mark to assume in `1.234`; without one, that needs a closer look.
+    `usual` is the decimal mark. Without one, `1.5` is a number and `1.234` needs a closer look.
     """
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         values = cells.cast(pl.Float64)
     else:
+        if usual == ",":
+            cells = cells.str.replace_many([",", "."], [".", ","])
         values = cells.cast(pl.Float64, strict=False)
         if values.has_nulls():
             unread = values.is_null().arg_true()
@@ -37,7 +42,16 @@ def plain_numbers(cells: pl.Series, usual: Mark | None = ".") -> Floats:
         if usual is None:
             values = values.scatter(cells.str.contains(_POINT_OR_THOUSANDS).arg_true(), NO_NUMBER)
     numbers = values.to_numpy()
-    return np.where(np.abs(numbers) > _LARGEST, NO_NUMBER, numbers)
+    too_large = np.abs(numbers) > _LARGEST
+    return np.where(too_large, NO_NUMBER, numbers) if too_large.any() else numbers
+
+
+def shown_mark(cells: Iterable[str]) -> Mark | None:
+    """The decimal mark of cells such as `0,125` and `12,5`, if many have it and none the other."""
+    marks = [match["mark"] for cell in cells if (match := _SURE_DECIMAL.fullmatch(cell))]
+    if len(marks) < 20 or len(set(marks)) > 1:
+        return None
+    return "." if marks[0] == "." else ","
 
 
 def _spelled_numbers(cells: pl.Series) -> pl.Series:

@@ -6,7 +6,6 @@ from typing import get_args
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from apkjury.arrays import UNLABELLED, Ints, Sparse
 from apkjury.errors import UserError, require
@@ -20,7 +19,7 @@ from apkjury.tables.frames import frame_of, named_columns
 from apkjury.tables.labels import blank_note, find_labels, parse_labels
 from apkjury.tables.numbers import Mark, NumberColumn, as_text
 from apkjury.tables.screening import ROWS_FOR_EVIDENCE, Role, role_by_name, roles_by_content
-from apkjury.tables.sheet import Sheet, from_columns
+from apkjury.tables.sheet import Sheet, from_columns, move_columns
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, Stamp, checksum, read_stamp
 from apkjury.tables.table import Table
 from apkjury.wording import counted, listed
@@ -186,19 +185,20 @@ class TableBuilder:
     def _values(
         self, sheet: Sheet, columns: list[int], spelled: dict[int, NumberColumn], mark: Mark | None
     ) -> Sparse:
-        values, missing = sheet.numbers, sheet.missing.copy()
-        places = np.arange(len(sheet.names))
-        if spelled:
-            read = [column.values(mark) for column in spelled.values()]
-            missing[list(spelled)] = [np.isnan(column).sum() for column in read]
-            places[list(spelled)] = len(places) + np.arange(len(read))
-            values = sparse.hstack([values, from_columns(read, values.shape[0])], format="csr")
+        missing = sheet.missing.copy()
+        read = {index: column.values(mark) for index, column in spelled.items()}
+        missing[list(read)] = [np.isnan(column).sum() for column in read.values()]
         if gaps := [index for index in columns if missing[index]]:
             cells = counted(missing[gaps].sum(), "missing cell")
             self._notes.append(f"Read {cells} as 0, in {listed(sheet.names[i] for i in gaps)}.")
-        values = values[:, places[columns]]
-        if spelled:
-            values.sort_indices()
+        places = np.full(len(sheet.names), -1, np.int32)
+        places[columns] = np.arange(len(columns))
+        late = places[list(read)]
+        places[list(read)] = -1
+        values = move_columns(sheet.numbers, places, len(columns))
+        if read:
+            more = from_columns(read.values(), values.shape[0])
+            values += move_columns(more, late, len(columns))
         return values
 
     def _check_repeats(self, features: Sequence[Feature]) -> None:

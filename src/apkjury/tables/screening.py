@@ -5,7 +5,7 @@ system call is safe whatever it is called.
 """
 
 import re
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -20,32 +20,33 @@ _LABEL = re.compile(
     r"|(is_?)?(malware|malicious)|verdict|classification|ground_?truth|classe|clase|klasse"
 )
 _THING = r"((app|apk|application|sample|file|row|record|package|pkg|serial|s|sl|sr)_?)?"
-_NAMED: dict[Role, re.Pattern[str]] = {
-    "identifiers": re.compile(
+_NAMED: dict[Role, str] = {
+    "identifiers": (
         rf"{_THING}(id|uuid|idx|index|no|nr|num|number|name|hash|path|key)|unnamed(_\d+)*|level_0|"
         r"index_level_\d+|row|app|apk|file|sample|package|pkg|url|version(_?name)?|"
         r"(.*_)?(sha_?(1|256|512)?|md_?5|ssdeep|tlsh)(_?(hash|sum))?|"
     ),
-    "dates": re.compile(
+    "dates": (
         r"(.*_)?(date|datetime|timestamp|(first|last)_?(seen|submission))(_.*)?|time|day|ts|epoch|"
         r"(.*_)?(year|month)|(.*_)?(created|added|updated|modified|released)(_at|_on)?|submitted|"
-        r"(scan|creation|submission|upload|release|compile|dex)_?(time|date)|.*ed_at"
+        r"(scan|creation|submission|upload|release|compile|dex)_?(time|date)|.*(ed_at|moddate)"
     ),
-    "verdicts": re.compile(
+    "verdicts": (
         r"(.*_)?(vt|virus_?total|avclass|positives|scanners|verdicts?|family|labels?|malware|"
         r"malicious|benign|goodware|predicted|prediction)(_.*)?|((av|n|nr|num)_)?detections?|"
         r"(av|detection)_(ratio|rate|count|score|hits)|detected|engines|times_?submitted|"
-        r"((risk|threat)_)?score|malfamily|suspicious|infected|flagged"
+        rf"((risk|threat)_)?score|malfamily|suspicious|infected|flagged|{_LABEL.pattern}"
     ),
-    "text": re.compile(r"categor(y|ies)|type|description|comments?|notes?|title|split|fold"),
+    "text": r"categor(y|ies)|type|description|comments?|notes?|title|split|fold",
 }
+_ROLE = re.compile("|".join(f"(?P<{role}>{names})" for role, names in _NAMED.items()))
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 # A method or class, such as `getDate` or `java.util.Date`, or a flag such as `has_label`.
 _CODE = re.compile(r"(?i:get|set|has|uses|load|read|parse|format|to|on)[A-Z_]|.*(/|\..+\.|\()")
 
 
 def _snake(name: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+    return _BETWEEN_WORDS.sub("_", name).lower().strip("_")
 
 
 def is_label_name(name: str) -> bool:
@@ -58,14 +59,8 @@ def is_identifier(name: str) -> bool:
 
 def role_by_name(name: str) -> Role | None:
     """Why a column of this name is no feature, if it is none."""
-    if _CODE.match(name):
-        return None
-    snake = _snake(name)
-    if _LABEL.fullmatch(snake):
-        return "verdicts"
-    if snake.endswith(("moddate", "mod_date")):
-        return "dates"
-    return next((role for role, names in _NAMED.items() if names.fullmatch(snake)), None)
+    match = None if _CODE.match(name) else _ROLE.fullmatch(_snake(name))
+    return cast(Role, match.lastgroup) if match else None
 
 
 def roles_by_content(numbers: Sparse, columns: Ints, labels: Ints) -> dict[int, Role]:

@@ -14,6 +14,7 @@ from apkjury.tables.limits import MAX_COLUMNS, MAX_NONZEROS, MAX_ROWS
 from apkjury.tables.numbers import Mark, plain_numbers
 from apkjury.wording import counted
 
+_ENTRIES_AT_ONCE = 1 << 16
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "soma")
 
 Wanted: TypeAlias = Callable[[Sequence[str]], Iterable[int]]
@@ -65,6 +66,17 @@ def from_columns(columns: Iterable[Any], rows: int) -> Sparse:
         filled = np.flatnonzero(np.abs(values) > 0)
         lines.extend(values[filled], filled, [len(filled)])
     return lines.matrix(rows).T.tocsr()
+
+
+def move_columns(matrix: Sparse, places: Ints, width: int) -> Sparse:
+    """Give each column its ascending place, or drop it at -1. The matrix's memory is reused."""
+    for first in range(0, matrix.nnz, _ENTRIES_AT_ONCE):
+        block = slice(first, first + _ENTRIES_AT_ONCE)
+        matrix.indices[block] = places.take(matrix.indices[block])
+        matrix.data[block] *= matrix.indices[block] >= 0
+    matrix.eliminate_zeros()
+    parts = matrix.data, matrix.indices, matrix.indptr
+    return sparse.csr_array(parts, shape=(matrix.shape[0], width))
 
 
 def check_shape(rows: int, columns: int) -> None:

@@ -1,5 +1,6 @@
-"""A file's content, whether it is plain, zipped or gzipped."""
+"""A file's content, whether it is plain, zipped or compressed."""
 
+import bz2
 import gzip
 import io
 import lzma
@@ -7,9 +8,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO, Any
+
+from isal import igzip, isal_zlib
 
 from apkjury.errors import UserError, require
 from apkjury.progress import Progress, silent
@@ -21,7 +23,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")
 # What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932")
-DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
+DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
+_INFLATERS: dict[bytes, Any] = {b"\x1f\x8b\x08": igzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 
 
 class Text:
@@ -56,20 +59,22 @@ class Text:
 class Content:
     """The table in a file. Its format is told from its bytes, whatever the file is called.
 
-    `plain_csv` is for a file that is known to be UTF-8 with commas.
+    The `encoding` of text is found too, unless it is given.
     """
 
-    def __init__(self, path: Path, progress: Progress = silent, *, plain_csv: bool = False) -> None:
+    def __init__(
+        self, path: Path, progress: Progress = silent, encoding: str | None = None
+    ) -> None:
         require(not path.is_dir(), "It is a folder. `apkjury extract` makes a table of apps.")
         require(path.exists(), "There is no such file.")
         require(path.is_file(), "It is not a regular file. Save the table first.")
-        self.path, self._progress, self.plain_csv = path, progress, plain_csv
+        self.path, self._progress, self._encoding = path, progress, encoding
         self._member: zipfile.ZipInfo | None = None
-        self._gzipped = False
+        self._inflate = None
         self.notes: tuple[str, ...] = ()
         with self._opened() as (file, _):
             magic = file.read(4)
-            self._gzipped = magic.startswith(b"\x1f\x8b")
+            self._inflate = _INFLATERS.get(magic[:3])
             if magic in (b"PK\3\4", b"PK\5\6"):
                 self._choose_member(zipfile.ZipFile(file).infolist())
         with self._opened() as (_, stream):
@@ -108,17 +113,17 @@ class Content:
                 if self._member:
                     archive = stack.enter_context(zipfile.ZipFile(file))
                     stream = stack.enter_context(archive.open(self._member))
-                elif self._gzipped:
-                    stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
+                elif self._inflate:
+                    stream = stack.enter_context(self._inflate(file))
                 yield file, stream
-        except (*DAMAGE, NotImplementedError) as error:
+        except (*DAMAGE, EOFError, NotImplementedError) as error:
             raise UserError(f"The archive is damaged, cut off or unusual: {error}.") from error
         except OSError as error:
             raise UserError(f"It cannot be read: {error.strerror or error}.") from error
 
     def whole(self) -> Path | bytes:
         """For the formats that are not read from front to back."""
-        if not (self._member or self._gzipped):
+        if not (self._member or self._inflate):
             return self.path.resolve()
         parts, size = [], 0
         with self._opened() as (_, stream):
@@ -131,23 +136,22 @@ class Content:
     def report(self, done: int, total: int) -> None:
         self._progress(f"Reading {self.path.name}", done, total)
 
-    @cached_property
-    def encoding(self) -> str:
-        if self.plain_csv:
-            return "utf-8"
-        import chardet  # slow to start
-
-        found = chardet.detect(self.head, max_bytes=BLOCK, include_encodings=ENCODINGS)["encoding"]
-        if found is None:
-            raise UserError("It is no table in a known format: CSV, TSV, Parquet, xlsx or ARFF.")
-        return "utf-8" if found == "ascii" else found
-
     @contextmanager
     def text(self) -> Iterator[Text]:
         size = self.path.stat().st_size
+        self._encoding = self._encoding or _encoding_of(self.head)
         with self._opened() as (file, stream):
-            decoded = io.TextIOWrapper(stream, self.encoding, errors="backslashreplace")
+            decoded = io.TextIOWrapper(stream, self._encoding, errors="backslashreplace")
             yield Text(decoded, lambda: self.report(file.tell(), size))
+
+
+def _encoding_of(head: bytes) -> str:
+    import chardet  # slow to start
+
+    found = chardet.detect(head, max_bytes=BLOCK, include_encodings=ENCODINGS)["encoding"]
+    if found is None:
+        raise UserError("It is no table in a known format: CSV, TSV, Parquet, xlsx or ARFF.")
+    return "utf-8" if found == "ascii" else found
 
 
 def _is_table(name: str) -> bool:

@@ -2,6 +2,10 @@
 
 Cells of one digit all have the same length. So a cell's place follows from its byte offset and the
 lengths of the few other cells before it, and the separators never have to be counted.
+
+Polars' reader does not serve, because it pays for every 0 and every column. Whole, it holds each
+cell in memory; by blocks, it takes ten times as long on 50,000 columns. `benchmarks/tables.py
+readers` measures both. Polars does split the text that has few cells of one digit.
 """
 
 from collections import Counter
@@ -22,6 +26,9 @@ _FORMS += (b"FALSE", b"False", b"false", b"no", b"No", b"NO")
 def tokenize(text: str, separator: str, width: int) -> Block | None:
     """The cells of whole lines; None if a line has another width or its quoting is irregular."""
     raw = text.encode() if text.endswith("\n") else f"{text}\n".encode()
+    form, share = _commonest_form(raw, separator.encode())
+    if share < 0.2 and QUOTE not in raw:
+        return _all_as_text(text, separator, width)
     data = np.frombuffer(raw, np.uint8)
     line_ends = data == NEWLINE
     ends = (data == ord(separator)) | line_ends
@@ -32,7 +39,6 @@ def tokenize(text: str, separator: str, width: int) -> Block | None:
         ends &= outside
         line_ends &= outside
 
-    form = _commonest_form(raw, separator.encode())
     stride = len(form) + 1
     short = _short_cells(data, ends, form)
     other = ~short
@@ -62,6 +68,13 @@ def tokenize(text: str, separator: str, width: int) -> Block | None:
     )
 
 
+def _all_as_text(text: str, separator: str, width: int) -> Block | None:
+    rows = pl.Series(text.removesuffix("\n").split("\n")).str.split(separator)
+    if (rows.list.len() != width).any():
+        return None
+    return Block(len(rows), np.arange(len(rows) * width), rows.explode())
+
+
 def _outside_quotes(data: Ints, ends: Bools) -> Bools | None:
     is_quote = data == QUOTE
     quotes = np.flatnonzero(is_quote)
@@ -73,9 +86,11 @@ def _outside_quotes(data: Ints, ends: Bools) -> Bools | None:
     return np.repeat(np.arange(len(stretches)) % 2 == 0, stretches)
 
 
-def _commonest_form(raw: bytes, separator: bytes) -> bytes:
-    counts = Counter(raw[:600].replace(b"1", b"0").split(separator))
-    return max(_FORMS, key=counts.__getitem__)
+def _commonest_form(raw: bytes, separator: bytes) -> tuple[bytes, float]:
+    """The form of most cells at the start of the text, and their share."""
+    counts = Counter(raw[:2000].replace(b"1", b"0").replace(b"\n", separator).split(separator))
+    form = max(_FORMS, key=counts.__getitem__)
+    return form, counts[form] / counts.total()
 
 
 def _short_cells(data: Ints, ends: Bools, form: bytes) -> Bools:
