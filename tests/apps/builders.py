@@ -31,9 +31,7 @@ def manifest_tree(permissions=(), intents=(), package="org.example.inert", more=
         *more,
         element("application", *([receiver] if intents else [])),
         package=package,
-        versionCode=7,
-        versionName="1.2",
-        **attributes,
+        **{"versionCode": 7, "versionName": "1.2"} | attributes,
     )
 
 

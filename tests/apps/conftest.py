@@ -29,7 +29,7 @@ def android_tools():
 def read(tmp_path):
     """Read bytes as an app, in this process."""
 
-    def read_bytes(content, features=()):
+    def read_bytes(content, features=None):
         path = tmp_path / "app.apk"
         path.write_bytes(content)
         return read_app(path, lookup_for(features))

@@ -36,7 +36,7 @@ def columns(table, row):
 def test_folders_become_a_table_that_loads(run, apps, name):
     (apps / "bad/broken.apk").write_bytes(b"PK\3\4")
     outcome = run("extract", "--malware", "bad", "--benign", "good", "-o", name, "--json")
-    assert outcome.status == 0
+    assert outcome.status == 3
     assert [failure["path"] for failure in outcome.json["failures"]] == ["bad/broken.apk"]
     assert "The table lacks 1 unreadable file: bad/broken.apk." in outcome.err
     table = load_table(name)
@@ -91,6 +91,25 @@ def test_a_name_that_two_apps_share_needs_its_folder(apps):
     assert extract("bad", "good", labels="sheet.csv").table.labels.tolist() == [1, -1, 0]
 
 
+def test_a_name_that_the_sheet_has_in_two_other_folders_is_unclear(apps):
+    (apps / "sheet.csv").write_text("file,label\na/one.apk,1\nb/one.apk,1\nc/two.apk,1\n")
+    assert extract("bad", labels="sheet.csv").table.labels.tolist() == [-1, 1]
+
+
+def test_a_row_with_a_hash_labels_no_other_app_of_its_name(apps):
+    (apps / "sheet.csv").write_text(
+        f"file,SHA-256,label\none.apk,{sha256(apps / 'bad/one.apk')},1\n"
+        f"two.apk,{'f' * 64},0\nthree.apk,,0\n"
+    )
+    assert extract("bad", "good", labels="sheet.csv").table.labels.tolist() == [1, -1, 0]
+
+
+def test_accents_match_however_they_are_composed(apps):
+    (apps / "bad/one.apk").rename("bad/cafe\u0301.apk")
+    (apps / "sheet.csv").write_text("file,label\n./CAF\xc9.apk,1\n", "utf-8")
+    assert extract("bad", labels="sheet.csv").table.labels.tolist() == [1, -1]
+
+
 def test_an_interrupted_run_keeps_its_work(apps):
     def interrupt(task, done, total, detail=""):
         if done == 2:
@@ -101,7 +120,7 @@ def test_an_interrupted_run_keeps_its_work(apps):
         extract(**folders, output="apps.csv", progress=interrupt)
     assert not (apps / "apps.csv").exists()
     with (apps / "apps.csv.resume").open("ab") as journal:
-        journal.write(b"\4\0\0\0half")
+        journal.write(b'{"stamp":["half')
     write_app(apps / "bad/two.apk", ["a.b.CHANGED"])
     assert extract(**folders, output="apps.csv").result.resumed == 1
     extract(**folders, output="fresh.csv")
@@ -151,7 +170,7 @@ def test_awkward_names_score_alike_in_a_table_and_a_scan(apps, name):
 
 def test_a_run_that_fills_the_disk_goes_on_later(apps):
     (apps / "apps.csv").write_text("earlier")
-    with files_of_at_most(400), pytest.raises(UserError, match=r"Cannot write apps\.csv\.resume"):
+    with files_of_at_most(700), pytest.raises(UserError, match=r"Cannot write apps\.csv\.resume"):
         extract("bad", "good", output="apps.csv", threads=1)
     assert (apps / "apps.csv").read_text() == "earlier"
     result = extract("bad", "good", output="apps.csv", threads=1).result

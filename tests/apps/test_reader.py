@@ -119,7 +119,7 @@ def test_dex_versions_and_modified_utf8(read, version):
     odd = [b"\xc0\x80chmod\xed\xa0\xbd\xed\xb8\x80", "x" * 200 + "/system/bin"]
     app = read(
         archive(PLAIN | {"classes.dex": dex([EXEC], odd, version=version)}),
-        identify(["string:d\U0001f600"]),
+        identify(["string:d\U0001f600", "chmod", "/system/bin", EXEC]),
     )
     assert (app.apis, app.strings) == ([EXEC], ["/system/bin", "chmod", "d\U0001f600"])
 
@@ -200,6 +200,10 @@ UNREADABLE = {
     "lacks its base": archive({"a.apk": archive(entries(split="a"))}),
     "In b.apk": archive({"a.apk": archive(PLAIN), "b.apk": b"junk"}),
     "several apps": archive({"a.apk": archive(PLAIN), "b.apk": archive(entries(package="a.b"))}),
+    "version 7, version 8": archive(
+        {"a.apk": archive(PLAIN), "b.apk": archive(entries(versionCode=8))}
+    ),
+    "has a password": archive({"0f3a": b"unknown"}, {"0f3a": {"flags": 1}}),
     "limit of 128 MB": archive(PLAIN, {"classes.dex": {"size": 200 << 20}}),
     "limit of 1,024 MB": archive(PLAIN, {"classes.dex": {"size": 3 << 30}}),
     "AndroidManifest.xml is past": archive(PLAIN, {MANIFEST: {"size": 1 << 30}}),

@@ -3,7 +3,6 @@ import sys
 import pytest
 from apps.builders import write_app
 
-from apkjury.apk import limits
 from apkjury.errors import UserError
 from apkjury.triage import workers
 from apkjury.triage.inspection import inspect
@@ -19,6 +18,7 @@ def read(path, *more, **options):
     faults.get(path.stem, str)()
     return read_app(path, *more, **options)
 worker.read_app = read
+worker.limits.seconds_for = lambda path: 0.2 if path.stem == "hang" else 60
 worker.main()
 """
 
@@ -37,10 +37,7 @@ def test_a_fault_is_that_apps_error_alone(tmp_path, detector, threads):
         assert cause in error if cause else error is None
 
 
-def test_a_hang_is_cut_short(tmp_path, detector, monkeypatch):
-    monkeypatch.setattr(
-        workers, "_time_allowed", lambda p: 0.2 if p.stem == "hang" else limits.SECONDS
-    )
+def test_a_hang_is_cut_short(tmp_path, detector):
     paths = [write_app(tmp_path / f"{name}.apk") for name in ("hang", "next")]
     hung, following = scan(paths, detector=detector, threads=1).apps
     assert "took longer" in hung.error

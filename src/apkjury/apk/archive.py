@@ -1,15 +1,18 @@
 """A ZIP file, read as leniently as Android reads it.
 
-`zipfile` rejects archives that Android installs, and `apk-info` tells neither an entry's size
-before it inflates it nor what was odd about it.
+`zipfile` raises on five kinds of archive that Android installs: an unknown compression method, the
+encryption flag, an impossible version, a broken extra field and a wrong checksum. `apk-info` 1.0
+reads those, but tells neither what was odd nor an entry's size before it inflates it. Both take
+one of two manifests in silence, where Android refuses the app.
 """
 
 import io
 import struct
 from collections.abc import Iterator
-from typing import IO, NamedTuple, cast
+from typing import IO, cast
 
 from isal import isal_zlib
+from msgspec import Struct
 
 from apkjury.apk import limits
 from apkjury.apk.limits import NotAnApp, Unreadable, within
@@ -24,11 +27,11 @@ _CENTRAL = struct.Struct("<4s2xHHH4xIIIHHH8xI")
 _LOCAL = struct.Struct("<4s2xHH16xHH")
 _NEWEST_VERSION = 63
 _IN_ZIP64 = 0xFFFFFFFF
-_PIECE = 4 * limits.MB
+_PIECE = limits.MB
 _ENCRYPTED = "ZIP encryption flag, ignored"
 
 
-class Entry(NamedTuple):
+class Entry(Struct, gc=False):
     name: str
     method: int
     encrypted: bool
@@ -117,7 +120,7 @@ class Archive:
         while not stream.eof:
             packed = stream.unconsumed_tail
             if not packed:
-                packed = self._at(position, _PIECE // 16)
+                packed = self._at(position, _PIECE // 4)
                 position += len(packed)
             piece = stream.decompress(packed, _PIECE)
             if not packed and not piece:

@@ -1,13 +1,13 @@
 """Android's binary XML, read by its declared offsets.
 
-`apk-info` 1.0 reads a manifest that is cut short as one without permissions, lets an attribute
-without a resource id hide the real one, and passes over oddities in silence.
+`apk-info` 1.0 lets a decoy attribute without a resource id hide a permission, reads some manifests
+that are cut short as ones without permissions, and passes over oddities in silence.
 """
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from apkjury.apk import limits
 from apkjury.apk.limits import NotAnApp, Unreadable, within
@@ -18,13 +18,12 @@ _CHUNK = struct.Struct("<HHI")
 _ELEMENT = struct.Struct("<4xIHHH")
 _ATTRIBUTE = struct.Struct("<III3xBI")
 _NODE_HEADER = 16
-_REFERENCE, _STRING, _DECIMAL, _HEXADECIMAL = 0x1, 0x3, 0x10, 0x11
-_ABSENT = 0xFFFFFFFF
+_REFERENCE, _STRING, _NUMBERS = 0x1, 0x3, (0x10, 0x11)
 _LONGEST_TEXT = 1024
 _DEEPEST = 5  # manifest, application, component, intent-filter, action
 
 
-class Attribute(NamedTuple):
+class Attribute(Struct, gc=False):
     namespace: str | None
     name: str | None
     resource_id: int
@@ -35,11 +34,10 @@ class Attribute(NamedTuple):
     is_reference: bool
 
 
-@dataclass
-class Element:
+class Element(Struct):
     tag: str | None
     attributes: list[Attribute]
-    children: list["Element"] = field(default_factory=list)
+    children: list["Element"]
 
     def all(self, *tags: str) -> list["Element"]:
         return [child for child in self.children if child.tag in tags]
@@ -55,23 +53,23 @@ def parse(data: bytes, notes: Notes) -> Element:
         raise Unreadable("The manifest is damaged: it points past its own end.") from error
 
 
-class _Pool:
+class _Pool(dict[int, str | None]):
+    """The strings by number, each decoded when it is first asked for."""
+
     def __init__(self, chunk: bytes, notes: Notes) -> None:
         self._chunk = chunk
         header = struct.unpack_from("<2xH4xIIII", chunk)
         self._offsets, self._count, styles, flags, self._start = header
         self._utf8 = bool(flags & 0x100)
-        self._texts: dict[int, str | None] = {}
         if self._offsets + 4 * (self._count + styles) != self._start:
             notes.add("False string count in the manifest, read by its offsets")
 
-    def text(self, index: int) -> str | None:
-        if index not in self._texts:
-            try:
-                self._texts[index] = self._decode(index) if index < self._count else None
-            except struct.error:
-                self._texts[index] = None
-        return self._texts[index]
+    def __missing__(self, index: int) -> str | None:
+        try:
+            self[index] = self._decode(index) if index < self._count else None
+        except struct.error:
+            self[index] = None
+        return self[index]
 
     def _decode(self, index: int) -> str:
         position = self._start + struct.unpack_from("<I", self._chunk, self._offsets + 4 * index)[0]
@@ -102,7 +100,7 @@ class _Document:
         self._items = 0
 
     def root(self) -> Element:
-        top = Element(None, [])
+        top = Element(None, [], [])
         path, depth = [top], 0
         for kind, start, body, end in self._chunks():
             if kind == _START:
@@ -146,22 +144,14 @@ class _Document:
         usual = (_NODE_HEADER, _ATTRIBUTE.size, _ATTRIBUTE.size)
         if count and (body - start, first, step) != usual:
             self._notes.add("Unusual attribute sizes in the manifest, read by their offsets")
-        places = (body + first + step * index for index in range(count))
-        return Element(self._text(tag), [self._attribute(place) for place in places])
-
-    def _attribute(self, position: int) -> Attribute:
-        namespace, name, raw, kind, data = _ATTRIBUTE.unpack_from(self._data, position)
-        number = data if kind in (_DECIMAL, _HEXADECIMAL) else None
-        return Attribute(
-            self._text(namespace),
-            self._text(name),
-            self._ids[name] if name < len(self._ids) else 0,
-            self._text(raw),
-            self._text(data) if kind == _STRING else number,
-            kind == _REFERENCE,
-        )
-
-    def _text(self, index: int) -> str | None:
-        if self._pool is None:
+        if (texts := self._pool) is None:
             raise Unreadable("The manifest is damaged: it has no strings.")
-        return None if index == _ABSENT else self._pool.text(index)
+        attributes = []
+        for index in range(count):
+            place = body + first + step * index
+            namespace, name, raw, kind, data = _ATTRIBUTE.unpack_from(self._data, place)
+            resource_id = self._ids[name] if name < len(self._ids) else 0
+            value = texts[data] if kind == _STRING else data if kind in _NUMBERS else None
+            names = texts[namespace], texts[name], resource_id
+            attributes.append(Attribute(*names, texts[raw], value, kind == _REFERENCE))
+        return Element(texts[tag], attributes, [])

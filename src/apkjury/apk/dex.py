@@ -1,11 +1,14 @@
-"""The methods that an app's code refers to, and the texts in it, from the DEX tables alone."""
+"""The methods that an app's code refers to, and the texts in it, from the DEX tables alone.
+
+`apk-info` reads no DEX, and Androguard builds an object for everything in the file.
+"""
 
 import re
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import compress, filterfalse
+from itertools import compress, count, filterfalse, repeat
 
 import msgspec
 import stringzilla  # type: ignore[import-not-found]
@@ -21,18 +24,22 @@ _FIRST_CONTAINER = 41
 _HEADER_SIZE = 112
 _STRING_IDS, _TYPE_IDS, _METHOD_IDS, _CLASS_DEFS = 56, 64, 88, 96
 _MOST_TYPES = 1 << 16  # A method names its class in two bytes.
-_FRAMEWORK = tuple(f"L{package}".encode() for package in FRAMEWORK_PACKAGES)
 # Far above the framework's longest name; it keeps overlapping strings from filling memory.
-_LONGEST_NAME = 300
+_NAME = rb"[^\0]{0,300}"
+_LENGTH = rb"[\x80-\xff]{0,4}[\0-\x7f]"
+_ANY_NAME = re.compile(b"%b(%b)" % (_LENGTH, _NAME))
+_FRAMEWORK = tuple(f"L{package}".encode() for package in FRAMEWORK_PACKAGES)
 
 
 class Lookup(msgspec.Struct, frozen=True):
-    """What to look for in code, beside the framework's methods."""
+    """What to look for in code."""
 
     strings: dict[str, bytes] = {}
     """A name for each text, to the bytes that the string pool would hold."""
     methods: frozenset[str] = frozenset()
     """`lclass;->name` in lower case. These count even where the app bundles the class."""
+    framework: bool = True
+    """Whether to list the framework's methods."""
 
 
 @dataclass
@@ -50,7 +57,7 @@ class Code:
     def framework_methods(self) -> list[str]:
         """Sorted, as `Lclass;->name`, without those of classes that the app brings along."""
         bundled = set(filterfalse(ALWAYS_SUPPLIED.match, self.own_classes))
-        return sorted(_spell(*pair) for pair in self._methods if pair[0] not in bundled)
+        return sorted(_spell(pair) for pair in self._methods if pair[0] not in bundled)
 
     def add(self, name: str, data: bytes) -> None:
         """Take in a DEX file, or each of the files of a container."""
@@ -64,22 +71,24 @@ class Code:
             self.notes.add("Several DEX files in one container, all read", name)
 
     def _add_tables(self, tables: "_Tables") -> None:
-        libraries = {method.partition("->")[0].encode() for method in self.lookup.methods}
-        types = tables.texts(tables.type_names)
-        ours = [name.startswith(_FRAMEWORK) for name in types]
+        types = tables.names(tables.type_names)
+        ours = list(map(bytes.startswith, types, repeat(_FRAMEWORK)))
         self.own_classes.update(types[index] for index in tables.defined if ours[index])
-        self._methods.update(tables.methods_of(types, ours))
-        within(len(self._methods), limits.METHODS, "The code", "framework methods")
-        if any(theirs := [name.lower() in libraries for name in types]):
-            found = (_spell(*pair) for pair in tables.methods_of(types, theirs))
+        if self.lookup.framework:
+            self._methods.update(tables.methods_of(types, ours))
+            within(len(self._methods), limits.METHODS, "The code", "framework methods")
+        libraries = {method.partition("->")[0].encode() for method in self.lookup.methods}
+        if libraries and not libraries.isdisjoint(map(bytes.lower, types)):
+            theirs = [name.lower() in libraries for name in types]
+            found = map(_spell, tables.methods_of(types, theirs))
             self.library_methods.update(m for m in found if m.lower() in self.lookup.methods)
         for name, text in self.lookup.strings.items():
             if name not in self.strings and tables.has_text(text):
                 self.strings.add(name)
 
 
-def _spell(owner: bytes, name: bytes) -> str:
-    return (owner + b"->" + name).decode(errors="backslashreplace")
+def _spell(method: tuple[bytes, bytes]) -> str:
+    return b"->".join(method).decode(errors="backslashreplace")
 
 
 def _headers(data: bytes) -> list[int]:
@@ -109,7 +118,7 @@ class _Tables:
         self.type_names = self._table(_TYPE_IDS, 4).cast("I")[:_MOST_TYPES]
         self.defined = self._table(_CLASS_DEFS, 32).cast("I")[::8]
         methods = self._table(_METHOD_IDS, 8)
-        self._owners, self._method_names = methods.cast("H")[::4].tolist(), methods.cast("I")[1::2]
+        self._owners, self._method_names = methods.cast("H")[::4], methods.cast("I")[1::2]
         self._starts = sorted(self._strings.tolist())
         self._end = data.index(0, self._content(self._starts[-1])) if self._starts else 0
 
@@ -127,19 +136,17 @@ class _Tables:
                 return position + 1
         raise ValueError("an endless string length")
 
-    def texts(self, indices: Iterable[int]) -> list[bytes]:
+    def names(self, indices: Iterable[int]) -> list[bytes]:
         """The strings of these numbers, cut to the length of a name."""
-        data = self._data
-        places = map(self._strings.__getitem__, indices)
-        starts = [place + 1 if data[place] < 0x80 else self._content(place) for place in places]
-        return [data[start : start + _LONGEST_NAME].partition(b"\0")[0] for start in starts]
+        found = map(_ANY_NAME.match, repeat(self._data), map(self._strings.__getitem__, indices))
+        return [match[1] if match else b"" for match in found]
 
     def methods_of(self, types: list[bytes], chosen: list[bool]) -> Iterable[tuple[bytes, bytes]]:
         """The class and name of each method whose class is chosen."""
-        wanted = list(map(chosen.__getitem__, self._owners))
-        within(sum(wanted), limits.METHODS, "The code", "framework methods")
-        owners = map(types.__getitem__, compress(self._owners, wanted))
-        return zip(owners, self.texts(compress(self._method_names, wanted)), strict=True)
+        rows = list(compress(count(), map(chosen.__getitem__, self._owners)))
+        within(len(rows), limits.METHODS, "The code", "framework methods")
+        names = self.names(map(self._method_names.__getitem__, rows))
+        return zip([types[self._owners[row]] for row in rows], names, strict=True)
 
     def has_text(self, text: bytes) -> bool:
         """Whether some string holds the text. A match in a length, or between strings, is none."""

@@ -1,5 +1,8 @@
 """The most that one app may ask of the reader, and the errors for apps that cannot be read."""
 
+from contextlib import suppress
+from pathlib import Path
+
 from apkjury.errors import UserError
 
 MB = 1 << 20
@@ -31,6 +34,14 @@ class Unreadable(UserError):
 
 class NotAnApp(Unreadable):
     """The file is plainly something else."""
+
+
+def seconds_for(path: Path) -> float:
+    """The time allowed for reading a file."""
+    size = 0
+    with suppress(OSError, ValueError):
+        size = min(path.stat().st_size, FILE_BYTES)
+    return SECONDS + SECONDS_PER_MB * size / MB
 
 
 def within(amount: int, limit: int, what: str, unit: str = "") -> None:

@@ -74,9 +74,11 @@ class _Reading:
             except Unreadable as error:
                 locked = " The archive may have a password." if entry.encrypted else ""
                 raise Unreadable(f"In {entry.name}: {error}{locked}") from error
-        packages = sorted({manifest.package for manifest in self._manifests})
-        if len(packages) > 1:
-            raise Unreadable(f"The archive holds several apps ({listed(packages)}). Unpack it.")
+        apps = {each.package for each in self._manifests}
+        if len(apps) == 1:  # A set may have several bases, for several devices, but of one version.
+            apps = {f"version {each.version_code}" for each in self._manifests if not each.split}
+        if len(apps) > 1:
+            raise Unreadable(f"The archive holds several apps ({listed(sorted(apps))}). Unpack it.")
 
     def add_apk(self, archive: Archive) -> None:
         entry = archive.entries[_MANIFEST]
@@ -177,6 +179,8 @@ def _parts(archive: Archive) -> list[Entry]:
         for name, entry in sorted(archive.entries.items())
         if name.lower().endswith(".apk") and not name.startswith("__MACOSX/")
     ]
+    if not parts and any(entry.encrypted for entry in archive.entries.values()):
+        raise Unreadable("The archive has a password, and may hold apps. Unpack it.")
     if not parts:
         raise NotAnApp(f"The archive holds no {_MANIFEST} and no APK.")
     within(len(parts), limits.PARTS, "The split set", "parts")

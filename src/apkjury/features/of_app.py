@@ -1,6 +1,6 @@
 """An app's features: what to look for in its code, and the columns that its facts set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from apkjury.apk.dex import Lookup
 from apkjury.features.feature import Feature
@@ -10,21 +10,15 @@ from apkjury.features.vocabulary import words
 from apkjury.results.apps import App
 
 
-def lookup_for(features: Iterable[Feature] = ()) -> Lookup:
-    """What `extract` looks for in code, and whatever else these features need."""
-    # Drebin writes class names with dots, where code has slashes.
-    strings = {
-        name: (name if "/" in name else name.replace(".", "/")).encode()
-        for name in words("strings")
-    }
-    methods = set(LIBRARY_METHODS)
-    for feature in features:
-        name = plain_name(feature)
-        if feature.kind == "string" and not extracted(feature):
-            strings[name] = _modified_utf8(name)
-        elif feature.kind == "api" and not extracted(feature):
-            methods.add(name)
-    return Lookup(strings, frozenset(methods))
+def lookup_for(features: Sequence[Feature] | None = None) -> Lookup:
+    """What to look for in code: all that these features need, or else what `extract` records."""
+    if features is None:
+        return Lookup(_as_in_code(words("strings")), frozenset(LIBRARY_METHODS))
+    texts = _as_in_code(plain_name(feature) for feature in features if feature.kind == "string")
+    if not (methods := [feature for feature in features if feature.kind == "api"]):
+        return Lookup(texts, framework=False)
+    others = (plain_name(feature) for feature in methods if not extracted(feature))
+    return Lookup(texts, frozenset((*LIBRARY_METHODS, *others)))
 
 
 def columns_of(app: App) -> Iterator[str]:
@@ -45,6 +39,14 @@ def columns_of(app: App) -> Iterator[str]:
 
 def _one_line(name: str) -> str:
     return name if name.isprintable() else name.encode("unicode_escape").decode()
+
+
+def _as_in_code(texts: Iterable[str]) -> dict[str, bytes]:
+    """Drebin writes class names with dots, where code has slashes."""
+    dotted = {name for name in words("strings") if "/" not in name}
+    return {
+        name: _modified_utf8(name.replace(".", "/") if name in dotted else name) for name in texts
+    }
 
 
 def _modified_utf8(text: str) -> bytes:

@@ -16,7 +16,7 @@ from apkjury.report.views.apps import one_line
 from apkjury.results.scan import Scan, Verdict
 from apkjury.spreadsheet import guard
 
-CSV_HEADER = "path,sha256,verdict,score,reasons,notes,error,package"
+CSV_HEADER = ",".join(Verdict.__struct_fields__)
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _RULE = {
     "id": "suspicious-app",
@@ -36,13 +36,12 @@ def json_line(app: Verdict) -> str:
 
 def csv_line(app: Verdict) -> str:
     reasons = "; ".join(f"{reason.text} [{reason.effect:+.2f}]" for reason in app.reasons)
-    cells = (app.path, app.sha256, app.verdict, app.score, reasons, " ".join(app.notes), app.error)
+    texts = {"reasons": reasons, "notes": " ".join(app.notes), "signers": " ".join(app.signers)}
+    cells = (msgspec.structs.asdict(app) | texts).values()
     line = io.StringIO()
     # Quoted, so that a spreadsheet that splits at semicolons finds no formula inside a cell.
     writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="")
-    writer.writerow(
-        _as_text(cell) if isinstance(cell, str) else cell for cell in (*cells, app.package)
-    )
+    writer.writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return line.getvalue()
 
 

@@ -53,4 +53,11 @@ class Extraction(Result, kw_only=True):
     resumed: int
     """Files that an interrupted run had read already."""
     failures: list[Failure]
+    passed_over: list[str]
+    """Files in the folders that are plainly no apps."""
     seconds: float
+
+    @property
+    def exit_status(self) -> int:
+        """3 if the table lacks apps that could not be read; 2 would mean that there is none."""
+        return 3 if self.failures else 0

@@ -28,6 +28,8 @@ class Scan(Result, kw_only=True):
     detector: str
     threshold: float
     apps: list[Verdict]
+    passed_over: list[str] = []
+    """Files in the folders that are plainly no apps."""
     seconds: float
 
     def count(self, verdict: str) -> int:

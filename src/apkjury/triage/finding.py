@@ -5,12 +5,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from apkjury.files import PathLike
-from apkjury.triage.messages import Reply
 from apkjury.wording import listed
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
@@ -18,18 +16,14 @@ Paths: TypeAlias = PathLike | Iterable[PathLike]
 APP_SUFFIXES = (".apk", ".xapk", ".apks", ".apkm", ".aab")
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     path: Path
-    expected: bool
+    expected: bool = True
     """Named by the user or like an app, so it is an error if it is none. Others are passed over."""
 
     @property
-    def absolute(self) -> Path:
-        return Path(os.path.abspath(self.path))
-
-    def is_passed_over(self, reply: Reply) -> bool:
-        return reply.is_other_file and not self.expected
+    def absolute(self) -> str:
+        return os.path.abspath(self.path)
 
 
 def as_paths(*items: Paths) -> list[Path]:
@@ -44,10 +38,10 @@ def find_files(paths: Iterable[Path]) -> list[Candidate]:
     Collections often name an app by its hash alone, so any file is a candidate. A path that is
     missing or cannot be listed is one too: reading it gives the error.
     """
-    found: dict[Path, Candidate] = {}
+    found: dict[str, Candidate] = {}
     visited: set[str] = set()
     for path in paths:
-        for candidate in _walk(path, visited) if os.path.isdir(path) else [Candidate(path, True)]:
+        for candidate in _walk(path, visited) if os.path.isdir(path) else [Candidate(path)]:
             absolute = candidate.absolute
             if absolute not in found or (candidate.expected and not found[absolute].expected):
                 found[absolute] = candidate
@@ -55,25 +49,22 @@ def find_files(paths: Iterable[Path]) -> list[Candidate]:
 
 
 def _walk(top: Path, visited: set[str]) -> Iterator[Candidate]:
-    waiting = [top]
-    while waiting:
-        folder = waiting.pop()
-        real = os.path.realpath(folder)
-        if real in visited:  # Links may lead in a circle.
+    errors: list[OSError] = []
+    for folder, subfolders, names in os.walk(top, onerror=errors.append, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:  # Links may lead in a circle.
+            subfolders.clear()
             continue
         visited.add(real)
-        try:
-            paths = sorted(folder.iterdir())
-        except OSError:
-            yield Candidate(folder, True)
-            continue
-        folders = dict.fromkeys(filter(os.path.isdir, paths))
-        waiting += reversed(folders)
-        for path in paths:
+        subfolders.sort()
+        parent = Path(folder)
+        for name in sorted(names):
             # macOS leaves a `._name.apk` of attributes beside each file on a foreign disk.
-            expected = path.suffix.lower() in APP_SUFFIXES and not path.name.startswith("._")
-            if path not in folders and (expected or os.path.isfile(path)):
+            expected = name.lower().endswith(APP_SUFFIXES) and not name.startswith("._")
+            path = parent / name
+            # A link that leads nowhere may have been an app.
+            if expected or os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110
                 yield Candidate(path, expected)
+    yield from (Candidate(Path(error.filename)) for error in errors)
 
 
 def passed_over(paths: Sequence[str]) -> tuple[str, ...]:

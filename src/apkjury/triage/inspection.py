@@ -6,6 +6,7 @@ from apkjury.errors import UserError, require
 from apkjury.features.of_app import lookup_for
 from apkjury.files import PathLike
 from apkjury.results.apps import App
+from apkjury.triage.finding import Candidate
 from apkjury.triage.workers import Readers
 
 
@@ -16,8 +17,8 @@ def inspect(path: PathLike) -> App:
     ['android.permission.INTERNET']
     """
     require(not Path(path).is_dir(), f"{path} is a folder: name one app, or use `scan`.")
-    with Readers(files=1) as readers:
-        ((_, reply),) = readers.read([Path(path)], lookup_for())
+    with Readers([Candidate(Path(path))]) as readers:
+        (reply,) = readers.read(lookup_for())
     if reply.app is None:
         raise UserError(f"Cannot read {path}: {reply.error}")
     return reply.app

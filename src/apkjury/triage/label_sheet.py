@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
 import polars as pl
 
+from apkjury.apk.notes import shown_path
 from apkjury.arrays import Ints
 from apkjury.errors import require
 from apkjury.files import PathLike
@@ -20,7 +21,7 @@ from apkjury.wording import listed
 _Name: TypeAlias = tuple[str, ...]
 """The last parts of a path, or a hash as the only part, in lower case."""
 
-_SHA256 = re.compile(r"[0-9a-f]{64}(?=\.|$)")
+_SHA256 = r"(?:^|/)([0-9a-f]{64})(?:\.[^/]*)?$"
 _KEY_NAME = re.compile(r"sha|hash|file|path|name|ap[kp]", re.IGNORECASE)
 
 
@@ -29,8 +30,14 @@ class Matches:
     """Which rows of a sheet are about each file."""
 
     rows: list[list[int]]
-    ambiguous: list[Path]
-    """Files that share their name with a different app, where the sheet gives only that name."""
+    ambiguous: list[int]
+    """The files whose name several apps have, here or in the sheet."""
+
+    def or_else(self, other: "Matches") -> "Matches":
+        rows = [own or theirs for own, theirs in zip(self.rows, other.rows, strict=True)]
+        return Matches(
+            rows, [i for i in sorted({*self.ambiguous, *other.ambiguous}) if not rows[i]]
+        )
 
 
 class LabelSheet:
@@ -45,25 +52,17 @@ class LabelSheet:
         self.other = frame.drop(frame.columns[found[0]]) if found else frame
 
     def match(self, files: Sequence[tuple[Path, str]]) -> Matches:
-        """Match paths and their SHA-256 through the column that names most of them."""
-        names = [list(_file_names(*file)) for file in files]
-        apps: dict[_Name, set[str]] = defaultdict(set)
-        for (_, sha256), own in zip(files, names, strict=True):
-            for name in own:
-                apps[name].add(sha256)
-
-        def through(cells: pl.Series) -> Matches:
-            index = _index(cells)
-            best = [next((name for name in own if name in index), ()) for own in names]
-            return Matches(
-                [index[name] if len(apps[name]) == 1 else [] for name in best],
-                [file[0] for file, name in zip(files, best, strict=True) if len(apps[name]) > 1],
-            )
-
+        """Match paths and their SHA-256. A row that gives a hash is about that app alone."""
         # Row numbers can match files named 1.apk, 2.apk and so on by chance.
         columns = [c for c in self.other if c.dtype == pl.String or _KEY_NAME.search(c.name)]
-        columns.sort(key=lambda cells: "sha" not in cells.name.lower())
-        options = [through(cells) for cells in columns or self.other]
+        texts = [_folded(cells) for cells in columns or self.other]
+        apps = _Apps(files)
+        hashes = max((cells.str.extract(_SHA256) for cells in texts), key=apps.count, default=None)
+        by_hash = Matches([[] for _ in files], [])
+        if hashes is not None and apps.count(hashes):
+            by_hash = apps.named_in(hashes)
+            texts = [cells.set(hashes.is_not_null(), None) for cells in texts]
+        options = [by_hash.or_else(apps.named_in(cells)) for cells in texts]
         options = [option for option in options if any(option.rows) or option.ambiguous]
         require(
             options,
@@ -71,6 +70,42 @@ class LabelSheet:
             "or the file name of any of these apps.",
         )
         return max(options, key=lambda option: sum(map(bool, option.rows)))
+
+
+class _Apps:
+    """What a sheet may call each file, the surest first."""
+
+    def __init__(self, files: Sequence[tuple[Path, str]]) -> None:
+        self._hashes = [sha256 for _, sha256 in files]
+        paths = _folded(pl.Series([shown_path(path.absolute()) for path, _ in files]))
+        self._names = [
+            [(sha256,), *_endings(path), (PurePosixPath(path).stem,)]
+            for sha256, path in zip(self._hashes, paths, strict=True)
+        ]
+        self._apps: dict[_Name, set[str]] = defaultdict(set)
+        for sha256, names in zip(self._hashes, self._names, strict=True):
+            for name in names:
+                self._apps[name].add(sha256)
+        self._last_parts = list({name[-1] for name in self._apps})
+
+    def count(self, hashes: pl.Series) -> int:
+        return int(hashes.unique().is_in(self._hashes).sum())
+
+    def named_in(self, cells: pl.Series) -> Matches:
+        rows: dict[_Name, list[int]] = defaultdict(list)
+        spellings: dict[_Name, set[str]] = defaultdict(set)
+        # A sheet may list millions of other apps.
+        near = cells.str.extract("([^/]*)$").is_in(self._last_parts).arg_true()
+        for row, cell in zip(near, cells.gather(near), strict=True):
+            for name in _endings(cell):
+                rows[name].append(row)
+                spellings[name].add(cell)
+        best = [next((name for name in names if name in rows), ()) for names in self._names]
+        unclear = [len(self._apps[name]) > 1 or len(spellings[name]) > 1 for name in best]
+        return Matches(
+            [[] if torn else rows.get(name, []) for name, torn in zip(best, unclear, strict=True)],
+            [index for index, torn in enumerate(unclear) if torn],
+        )
 
 
 def _labels(
@@ -84,25 +119,13 @@ def _labels(
     return index, parse_labels(frame.to_series(index), positive)
 
 
-def _file_names(path: Path, sha256: str) -> Iterator[_Name]:
-    """What a sheet may call a file, the surest first."""
-    yield (sha256,)
-    yield from _endings(str(path.absolute()))
-    yield (path.stem.lower(),)
-
-
-def _index(cells: pl.Series) -> dict[_Name, list[int]]:
-    rows: dict[_Name, list[int]] = defaultdict(list)
-    for row, cell in enumerate(cells):
-        names = _endings("" if cell is None else str(cell))
-        if names and (sha256 := _SHA256.match(names[-1][0])):
-            names.append((sha256[0],))
-        for name in set(names):
-            rows[name].append(row)
-    return rows
+def _folded(cells: pl.Series) -> pl.Series:
+    """Paths without what Windows, macOS and Linux spell differently."""
+    text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC").str.to_lowercase()
+    return text.str.replace_all(r"[\\/]+", "/").str.replace(r"^(\.?/)+", "")
 
 
 def _endings(path: str) -> list[_Name]:
     """The path less ever more of its folders, since the sheet may be from another machine."""
-    parts = [part for part in re.split(r"[\\/]", path.strip().lower()) if part][-16:]
+    parts = path.split("/")[-16:]
     return [tuple(parts[start:]) for start in range(len(parts))]

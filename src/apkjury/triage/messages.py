@@ -1,6 +1,4 @@
-"""What passes between a run and its reader processes, and into the journal of `extract`."""
-
-from typing import IO
+"""What passes between a run and its reader processes, each as a line of JSON."""
 
 import msgspec
 
@@ -9,28 +7,19 @@ from apkjury.results.apps import App
 
 
 class Request(msgspec.Struct):
-    path: bytes
+    files: list[tuple[bytes, bool]]
+    """Each path, and whether it is expected to be an app."""
     lookup: Lookup
     features_only: bool
 
 
 class Reply(msgspec.Struct):
-    """An app, or why there is none."""
+    """An app, or the error that it gave. A file that is passed over has neither."""
 
     app: App | None = None
     error: str = ""
-    is_other_file: bool = False
-    """True for a file that is plainly no app, false for one that may be a damaged app."""
     sha256: str | None = None
 
 
-def send(stream: IO[bytes], content: bytes) -> None:
-    stream.write(len(content).to_bytes(4, "little") + content)
-    stream.flush()
-
-
-def receive(stream: IO[bytes]) -> bytes | None:
-    """The next message, or None where the stream ends before it is whole."""
-    size = int.from_bytes(stream.read(4), "little")
-    content = stream.read(size)
-    return content if size and len(content) == size else None
+def as_line(message: msgspec.Struct) -> bytes:
+    return msgspec.json.encode(message) + b"\n"

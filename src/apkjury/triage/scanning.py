@@ -1,28 +1,34 @@
 """Verdicts for files and folders of apps."""
 
+from __future__ import annotations
+
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from apkjury.apk.notes import shown_path
-from apkjury.detector.file import DetectorLike, load_detector
 from apkjury.errors import require
 from apkjury.progress import Progress, silent
 from apkjury.results.scan import Scan, Verdict
 from apkjury.triage.finding import Candidate, Paths, as_paths, find_files, passed_over
-from apkjury.triage.judge import Judge
 from apkjury.triage.messages import Reply
 from apkjury.triage.workers import Readers
 from apkjury.wording import listed
 
-_APPS_AT_ONCE = 16
+if TYPE_CHECKING:
+    from apkjury.detector.file import DetectorLike
+    from apkjury.triage.judge import Judge
+
+_APPS_AT_ONCE = 32
 
 
 def scan(
     *paths: Paths,
     detector: DetectorLike = None,
+    threshold: float | None = None,
     threads: int | None = None,
     progress: Progress = silent,
     on_verdict: Callable[[Verdict], object] | None = None,
@@ -39,12 +45,16 @@ def scan(
     require(given, "Name at least one app or folder to scan.")
     files = find_files(given)
     verdicts, others = [], []
-    with Readers(len(files), threads) as readers:
-        model = load_detector(detector)
+    with Readers(files, threads) as readers:
+        # NumPy loads while the readers start.
+        from apkjury.detector.file import load_detector
+        from apkjury.triage.judge import Judge
+
+        model = load_detector(detector, threshold=threshold)
         judge = Judge(model)
         progress("Scanning", 0, len(files))
-        replies = readers.read([file.path for file in files], judge.lookup)
-        for done, verdict in enumerate(_in_order(_judged(judge, files, replies))):
+        replies = zip(files, readers.read(judge.lookup), strict=True)
+        for done, verdict in enumerate(_judged(judge, replies)):
             progress("Scanning", done + 1, len(files))
             if verdict is None:
                 others.append(shown_path(files[done].path))
@@ -57,36 +67,23 @@ def scan(
         detector=_name(detector),
         threshold=model.threshold,
         apps=verdicts,
+        passed_over=others,
         seconds=time.perf_counter() - start,
         sources=model.card.sources,
         notes=(*model.warnings, *passed_over(others)),
     )
 
 
-def _judged(
-    judge: Judge, files: list[Candidate], replies: Iterator[tuple[int, Reply]]
-) -> Iterator[tuple[int, Verdict | None]]:
-    """Each file's index and verdict, which is None for a file that is passed over."""
+def _judged(judge: Judge, replies: Iterator[tuple[Candidate, Reply]]) -> Iterator[Verdict | None]:
+    """Each file's verdict, which is None for a file that is passed over."""
     while batch := list(islice(replies, _APPS_AT_ONCE)):
         verdicts = judge.verdicts([reply.app for _, reply in batch if reply.app])
-        for index, reply in batch:
-            yield index, next(verdicts) if reply.app else _failure(files[index], reply)
-
-
-def _failure(file: Candidate, reply: Reply) -> Verdict | None:
-    if file.is_passed_over(reply):
-        return None
-    path = shown_path(file.path)
-    return Verdict(path=path, sha256=reply.sha256, verdict="error", error=reply.error)
-
-
-def _in_order(items: Iterable[tuple[int, Verdict | None]]) -> Iterator[Verdict | None]:
-    early, due = {}, 0
-    for index, item in items:
-        early[index] = item
-        while due in early:
-            yield early.pop(due)
-            due += 1
+        for file, reply in batch:
+            if reply.error:
+                path = shown_path(file.path)
+                yield Verdict(path=path, sha256=reply.sha256, verdict="error", error=reply.error)
+            else:
+                yield next(verdicts) if reply.app else None
 
 
 def _name(detector: DetectorLike) -> str:

@@ -1,5 +1,6 @@
 """A reader process: it answers requests on standard input until that closes."""
 
+import faulthandler
 import hashlib
 import os
 import stat
@@ -11,12 +12,10 @@ import msgspec
 
 from apkjury.apk import limits
 from apkjury.apk.reader import read_app
-from apkjury.triage.finding import APP_SUFFIXES
-from apkjury.triage.messages import Reply, Request, receive, send
+from apkjury.triage.messages import Reply, Request, as_line
 
 
-def answer(request: Request) -> Reply:
-    path = Path(os.fsdecode(request.path))
+def answer(path: Path, expected: bool, request: Request) -> Reply:
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -26,10 +25,9 @@ def answer(request: Request) -> Reply:
         return Reply(read_app(path, request.lookup, features_only=request.features_only))
     except OSError as error:
         return Reply(error=f"{error.strerror or error}.")
-    except limits.NotAnApp as error:
-        sha256 = _sha256(path) if path.suffix.lower() in APP_SUFFIXES else None
-        return Reply(error=str(error), is_other_file=True, sha256=sha256)
     except limits.Unreadable as error:
+        if isinstance(error, limits.NotAnApp) and not expected:
+            return Reply()
         return Reply(error=str(error), sha256=_sha256(path))
     except MemoryError:
         return Reply(error="Reading it needs more memory than allowed.")
@@ -58,9 +56,16 @@ def _limit_resources() -> None:
 
 def main() -> None:
     _limit_resources()
-    while message := receive(sys.stdin.buffer):
-        reply = answer(msgspec.msgpack.decode(message, type=Request))
-        send(sys.stdout.buffer, msgspec.msgpack.encode(reply))
+    for line in sys.stdin.buffer:
+        request = msgspec.json.decode(line, type=Request)
+        for name, expected in request.files:
+            path = Path(os.fsdecode(name))
+            # Even inside native code, this prints "Timeout" in place of the reply, and exits.
+            faulthandler.dump_traceback_later(limits.seconds_for(path), file=sys.stdout, exit=True)
+            reply = answer(path, expected, request)
+            faulthandler.cancel_dump_traceback_later()
+            sys.stdout.buffer.write(as_line(reply))
+            sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
 """Reading apps on all cores, each in a process whose crash or hang harms no other app.
 
 The processes are plain subprocesses. `multiprocessing` would either fork a process that has
-threads or run the caller's script again, and its pools cannot stop a single task.
+threads or run the caller's script again, and one crash breaks its whole pool.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from itertools import islice
+from queue import SimpleQueue
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Self
 
 import msgspec
@@ -21,121 +22,117 @@ from apkjury.apk import limits
 from apkjury.apk.dex import Lookup
 from apkjury.cores import available_cores
 from apkjury.errors import require
-from apkjury.triage.messages import Reply, Request, receive, send
+from apkjury.triage.finding import Candidate
+from apkjury.triage.messages import Reply, Request, as_line
 
 # -P keeps the working folder, which may hold untrusted files, off the module path.
 COMMAND = (sys.executable, "-P", "-m", "apkjury.triage.worker")
+_MOST_FILES_A_REQUEST = 16
+_REQUESTS_AHEAD = 8  # for each process; they bound the memory of replies that wait for their turn
 
 
 class Readers:
     """A pool of reader processes. They start on entry, while the caller can still prepare."""
 
-    def __init__(self, files: int, threads: int | None = None) -> None:
+    def __init__(self, files: Sequence[Candidate], threads: int | None = None) -> None:
         require(threads is None or threads >= 1, "The number of threads must be at least 1.")
-        self._count = max(1, min(files, threads or available_cores()))
+        self._files = files
+        self._count = max(1, min(len(files), threads or available_cores()))
+        self._idle = SimpleQueue[_Process]()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="apkjury-"))
-            self._threads = stack.enter_context(ThreadPoolExecutor(self._count))
-            self._workers = []
-            for _ in range(self._count):
-                self._workers.append(_Worker(scratch))
-                stack.callback(self._workers[-1].close)
+            processes = [stack.enter_context(_Process(scratch)) for _ in range(self._count)]
+            self._threads = ThreadPoolExecutor(self._count)
+            stack.callback(self._threads.shutdown, cancel_futures=True)
+            for process in processes:
+                self._idle.put(process)
+                stack.callback(process.abandon)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def read(
-        self, paths: Sequence[Path], lookup: Lookup, *, features_only: bool = False
-    ) -> Iterator[tuple[int, Reply]]:
-        """Each path's index and reply, as they come. Workers wait for a slow caller."""
-        waiting = iter(enumerate(paths))
-        running: dict[Future[Reply], tuple[int, _Worker]] = {}
+    def read(self, lookup: Lookup, *, features_only: bool = False) -> Iterator[Reply]:
+        """A reply for each file, in order. The reading begins at once."""
 
-        def assign(worker: _Worker) -> None:
-            if task := next(waiting, None):
-                index, path = task
-                request = Request(bytes(path), lookup, features_only)
-                running[self._threads.submit(worker.read, request)] = index, worker
+        def ask(files: Sequence[Candidate]) -> list[bytes]:
+            process = self._idle.get()
+            try:
+                return list(process.read(files, lookup, features_only))
+            finally:
+                self._idle.put(process)
 
-        for worker in self._workers:
-            assign(worker)
-        while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                index, worker = running.pop(future)
-                assign(worker)
-                yield index, future.result()
+        # Small enough for the processes to finish together.
+        size = min(1 + len(self._files) // (64 * self._count), _MOST_FILES_A_REQUEST)
+        requests = (
+            self._threads.submit(ask, self._files[start : start + size])
+            for start in range(0, len(self._files), size)
+        )
+        ahead = deque(islice(requests, _REQUESTS_AHEAD * self._count))
+
+        def replies() -> Iterator[Reply]:
+            while ahead:
+                ahead.extend(islice(requests, 1))
+                for line in ahead.popleft().result():
+                    yield msgspec.json.decode(line, type=Reply)
+
+        return replies()
 
 
-class _Worker:
+class _Process:
+    """A reader process, which is replaced when an app ends it."""
+
     def __init__(self, scratch: str) -> None:
         # The caller may have found this package through a changed `sys.path`.
         search_path = os.pathsep.join(filter(os.path.isabs, map(str, sys.path)))
         self._environment = os.environ | {"PYTHONPATH": search_path, "TMPDIR": scratch}
-        self._lock = threading.Lock()
-        self._closed = False
-        self._process = self._start()
+        self._abandoned = False
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+    def __enter__(self) -> Self:
         # In a group of its own, it does not take Ctrl-C for a fault of the app in hand.
-        return subprocess.Popen(
-            COMMAND,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=quiet,
-            env=self._environment,
-            process_group=0,
+        self._child = Popen(
+            COMMAND, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=self._environment, process_group=0
         )
+        return self
 
-    def read(self, request: Request) -> Reply:
-        with self._lock:
-            if self._process.poll() is not None and not self._closed:
-                self._stop()
-                self._process = self._start()
-        seconds, late = _time_allowed(Path(os.fsdecode(request.path))), threading.Event()
-        timer = threading.Timer(seconds, self._give_up, [late])
-        timer.start()
-        try:
-            message = self._ask(request)
-        finally:
-            timer.cancel()
-            timer.join()
-        if message is None or late.is_set():
-            self._stop()
-        if message is not None:
-            return msgspec.msgpack.decode(message, type=Reply)
-        if late.is_set():
-            return Reply(error=f"Reading it took longer than the limit of {seconds:.0f} seconds.")
-        return Reply(error=f"The reader crashed on it (exit status {self._process.returncode}).")
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError), self._child:  # Leaving closes its pipes.
+            self._child.kill()
+        self._child.wait()
 
-    def _ask(self, request: Request) -> bytes | None:
-        assert self._process.stdin and self._process.stdout
-        with suppress(OSError, ValueError):  # The pipes of a dead process are broken or closed.
-            send(self._process.stdin, msgspec.msgpack.encode(request))
-            return receive(self._process.stdout)
-        return None
+    def abandon(self) -> None:
+        """Make a `read` in another thread return."""
+        self._abandoned = True
+        self._child.kill()
 
-    def _give_up(self, late: threading.Event) -> None:
-        late.set()
-        self._process.kill()
+    def read(
+        self, files: Sequence[Candidate], lookup: Lookup, features_only: bool
+    ) -> Iterator[bytes]:
+        """An encoded reply for each file."""
+        waiting = deque(files)
+        while waiting and not self._abandoned:
+            assert self._child.stdin and self._child.stdout
+            names = [(bytes(file.path), file.expected) for file in waiting]
+            with suppress(OSError):  # It has died, which the missing reply will show.
+                self._child.stdin.write(as_line(Request(names, lookup, features_only)))
+                self._child.stdin.flush()
+            while waiting:
+                file, line = waiting.popleft(), self._child.stdout.readline()
+                if not line.endswith(b"}\n"):
+                    yield as_line(Reply(error=self._replace(file, line)))
+                    break
+                yield line
 
-    def _stop(self) -> None:
-        with suppress(OSError), self._process:  # Leaving closes its pipes.
-            self._process.kill()
-        self._process.wait()
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._stop()
-
-
-def _time_allowed(path: Path) -> float:
-    size = 0
-    with suppress(OSError, ValueError):
-        size = min(path.stat().st_size, limits.FILE_BYTES)
-    return limits.SECONDS + limits.SECONDS_PER_MB * size / limits.MB
+    def _replace(self, file: Candidate, last_words: bytes) -> str:
+        """Start another process, and say what became of this one."""
+        self.__exit__()
+        status = self._child.returncode
+        if not self._abandoned:
+            self.__enter__()
+        if last_words.startswith(b"Timeout"):
+            seconds = limits.seconds_for(file.path)
+            return f"Reading it took longer than the limit of {seconds:.0f} seconds."
+        return f"The reader crashed on it (exit status {status})."

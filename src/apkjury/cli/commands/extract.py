@@ -35,7 +35,10 @@ def extract(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Turn apps into a feature table for training. If interrupted, run it again to go on."""
+    """Turn apps into a feature table for training. If interrupted, run it again to go on.
+
+    The exit status is 3 if the table was written without some apps that cannot be read.
+    """
     spare_blas_threads()
     from apkjury.report.views.apps import extraction_view
     from apkjury.triage import extraction
@@ -53,3 +56,4 @@ def extract(
             progress=progress,
         )
     show(run.result, extraction_view, as_json)
+    raise typer.Exit(run.result.exit_status)

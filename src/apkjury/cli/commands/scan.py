@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from apkjury.cli.options import DetectorFile, Json, Report, Threads
+from apkjury.cli.options import DetectorFile, Json, Report, Threads, Threshold
 from apkjury.cli.output import progress_bars, say, show
 from apkjury.cli.saving import check_report, save_report
 from apkjury.cores import spare_blas_threads
@@ -34,6 +34,7 @@ def scan(
         typer.Argument(help="Apps, or folders of them.", show_default=False, readable=False),
     ],
     detector: DetectorFile = None,
+    threshold: Threshold = None,
     form: Annotated[
         Format, typer.Option("--format", help="What to print.", case_sensitive=False)
     ] = Format.table,
@@ -60,6 +61,7 @@ def scan(
         result = scanning.scan(
             paths,
             detector=detector,
+            threshold=threshold,
             threads=threads,
             # A bar would overwrite lines that go to the same terminal.
             progress=silent if print_line and sys.stdout.isatty() else progress,

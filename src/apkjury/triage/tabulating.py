@@ -5,47 +5,50 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
 from apkjury.apk.notes import shown_path
-from apkjury.arrays import UNLABELLED, Ints
+from apkjury.arrays import UNLABELLED, Sparse
+from apkjury.errors import require
+from apkjury.features.feature import Feature
+from apkjury.features.keys import Key
+from apkjury.features.names import key_of
 from apkjury.results.document import Source
 from apkjury.tables.table import Table
-from apkjury.triage.matrix import Columns
+from apkjury.triage.journal import Row
 from apkjury.wording import counted, listed
 
 if TYPE_CHECKING:
     from apkjury.triage.label_sheet import LabelSheet
 
 
-@dataclass(frozen=True)
-class ReadFile:
+class ReadFile(NamedTuple):
     path: Path
-    sha256: str
-    package: str
-    columns: Ints
+    row: Row
     label: int
     """What its folder says."""
 
 
-def build_table(files: Sequence[ReadFile], columns: Columns, sheet: LabelSheet | None) -> Table:
+def build_table(files: Sequence[ReadFile], names: list[str], sheet: LabelSheet | None) -> Table:
     """The first file of each app stands for it; all its copies have a say in its label."""
     apps: dict[str, ReadFile] = {}
     claims: dict[str, set[int]] = defaultdict(set)
     for file in files:
-        apps.setdefault(file.sha256, file)
-        claims[file.sha256].add(file.label)
-    copies = [file.path for file in files if apps[file.sha256] is not file]
+        apps.setdefault(file.row.sha256, file)
+        claims[file.row.sha256].add(file.label)
+    copies = [file.path for file in files if apps[file.row.sha256] is not file]
     notes = _note("Left out as copies of other files", copies)
     extras = pl.DataFrame(
-        [(app.sha256, app.package, shown_path(app.path)) for app in apps.values()],
-        schema=["sha256", "package", "path"],
-        orient="row",
+        {
+            "sha256": list(apps),
+            "package": [app.row.package for app in apps.values()],
+            "path": [shown_path(app.path) for app in apps.values()],
+        }
     )
     if sheet:
         rows, sheet_notes = _rows_by_app(sheet, files)
@@ -57,7 +60,7 @@ def build_table(files: Sequence[ReadFile], columns: Columns, sheet: LabelSheet |
     given = [claim - {UNLABELLED} for claim in claims.values()]
     torn = [app.path for app, labels in zip(apps.values(), given, strict=True) if len(labels) > 1]
     notes += _note("Left unlabelled, because they are given as both malware and benign", torn)
-    values, features = columns.matrix([app.columns for app in apps.values()])
+    values, features = _matrix([app.row.columns for app in apps.values()], names)
     return Table(
         values=values,
         features=features,
@@ -72,17 +75,42 @@ def build_table(files: Sequence[ReadFile], columns: Columns, sheet: LabelSheet |
     )
 
 
+def _matrix(rows: Sequence[bytes], names: list[str]) -> tuple[Sparse, tuple[Feature, ...]]:
+    """The rows as 0 and 1, with their features sorted. Names of one meaning share a column."""
+    starts = np.cumsum([0, *map(len, rows)]) // 4
+    require(starts[-1] < 2**31, "These apps have over 2 billion features in all. Extract fewer.")
+    numbers = np.frombuffer(b"".join(rows), np.int32)
+    used = np.zeros(len(names), bool)  # A file may have gone since an interrupted run named them.
+    used[numbers] = True
+    features: list[Feature] = []
+    place_of: dict[Key, int] = {}
+    places = np.full(len(names), -1, np.int32)
+    for number in sorted(np.flatnonzero(used).tolist(), key=names.__getitem__):
+        if key := key_of(names[number]):
+            places[number] = place_of.setdefault(key, len(features))
+            if len(place_of) > len(features):
+                features.append(Feature(*key, names[number].strip()))
+    require(features, "These apps have no features at all, so there is no table.")
+
+    columns = places[numbers]
+    content = columns >= 0, columns.clip(0, out=columns), starts.astype(np.int32)
+    values = csr_array(content, (len(rows), len(features)))
+    values.sum_duplicates()
+    values.eliminate_zeros()
+    return values.astype(np.float32), tuple(features)
+
+
 def _rows_by_app(
     sheet: LabelSheet, files: Sequence[ReadFile]
 ) -> tuple[dict[str, list[int]], list[str]]:
-    matches = sheet.match([(file.path, file.sha256) for file in files])
+    matches = sheet.match([(file.path, file.row.sha256) for file in files])
     rows: dict[str, list[int]] = defaultdict(list)
     for file, own in zip(files, matches.rows, strict=True):
-        rows[file.sha256] += own
-    unclear = set(matches.ambiguous)
-    absent = [file.path for file in files if not rows[file.sha256] and file.path not in unclear]
+        rows[file.row.sha256] += own
+    unclear = dict.fromkeys(files[index].path for index in matches.ambiguous)
+    absent = [file.path for file in files if not rows[file.row.sha256] and file.path not in unclear]
     remark = f"Different apps of one name, so {sheet.path} must give their folders or SHA-256"
-    notes = _note(remark, matches.ambiguous) + _note(f"Not in {sheet.path}", absent)
+    notes = _note(remark, list(unclear)) + _note(f"Not in {sheet.path}", absent)
     if unused := sheet.other.height - len({row for own in rows.values() for row in own}):
         notes.append(f"No app was read for {counted(unused, 'row')} of {sheet.path}.")
     return rows, notes
