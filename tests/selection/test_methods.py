@@ -123,6 +123,22 @@ def test_pca_matches_statsmodels():
     assert chosen.columns == np.flatnonzero(np.abs(rotated).max(axis=1) > 0.7).tolist()
 
 
+def test_pca_on_fewer_rows_than_features_equals_that_on_the_rows_repeated():
+    rng = np.random.default_rng(0)
+    values = np.repeat(rng.normal(size=(20, 3)), 10, axis=1) + rng.normal(0, 0.7, (20, 30))
+    values[:, ::2], values[:, 7], labels = values[:, ::2] > 0, 2.5, np.arange(20) % 2
+    few = select_columns(values, labels, "pca")
+    many = select_columns(np.tile(values, (2, 1)), np.tile(labels, 2), "pca")
+    assert few.scores == pytest.approx(many.scores, abs=1e-6) and 0 < len(few.columns) < 29
+
+
+def test_pca_refuses_more_features_than_its_limit():
+    values = np.outer([0, 1, 1], np.ones(10_001))
+    assert len(select_columns(values[:, 1:], [0, 1, 1], "pca").columns) == 10_000
+    with pytest.raises(UserError, match="at most 10,000 features"):
+        select_columns(values, [0, 1, 1], "pca")
+
+
 def test_pca_finds_hundreds_of_components():
     rng = np.random.default_rng(0)
     twins = np.repeat(rng.normal(size=(2000, 140)), 2, axis=1) + rng.normal(0, 0.3, (2000, 280))

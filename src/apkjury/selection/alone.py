@@ -3,7 +3,6 @@
 import numpy as np
 
 from apkjury.arrays import BENIGN, MALWARE, Bools, Floats
-from apkjury.selection.cuts import mdl_cuts
 from apkjury.selection.rows import Rows
 
 
@@ -15,8 +14,7 @@ def lone_rules(rows: Rows) -> list[tuple[str, float, float]]:
     recall, fpr = (counts.by_feature(shares[label] * flagged) for label in (MALWARE, BENIGN))
     present, absent = flagged[: counts.width], flagged[-counts.width :]
     rules = np.select([present, absent], ["present", "absent"], "never").tolist()
-    for column in rows.numeric.tolist():
-        cuts = mdl_cuts(*rows.numeric_cells(column))
+    for column, cuts in rows.cuts.items():
         others = flagged[counts.indicators_of(column)][: len(cuts)]
         rules[column] = _ranges(cuts, np.insert(others, (cuts < 0).sum(), absent[column]))
     return list(zip(rules, recall.tolist(), fpr.tolist(), strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from apkjury.selection.rows import Rows
 from apkjury.selection.search import best_first
 
 NEGLIGIBLE = 1e-6
+REMEMBERED = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +42,22 @@ class _Subset:
 def cfs(counts: Counts, *, locally_predictive: bool = True) -> tuple[tuple[int, ...], float]:
     """The chosen features and their merit."""
     relevance = _as_weka_keeps(symmetrical_uncertainty(counts), 0)
-    redundancy = cache(lambda other: _as_weka_keeps(symmetrical_uncertainty(counts, other), 1))
-    empty = _Subset(relevance, redundancy, np.zeros(counts.width))
-    features, merit = best_first(empty, 0.0)
+
+    @lru_cache(REMEMBERED)
+    def redundancy(other: int) -> Floats:
+        return _as_weka_keeps(symmetrical_uncertainty(counts, other), 1)
+
+    subset = _Subset(relevance, redundancy, np.zeros(counts.width))
+    features, merit = best_first(subset, 0.0)
     if not (locally_predictive and features):
         return features, merit
 
-    chosen, closest = list(features), np.max([redundancy(each) for each in features], axis=0)
-    order = np.argsort(-relevance, kind="stable")
-    for feature in order[(closest <= relevance)[order]].tolist():
-        if closest[feature] <= relevance[feature] and feature not in chosen:
+    # Add, best first, each feature that is closer to the class than to any that was chosen.
+    chosen, closest = list[int](), np.zeros(counts.width)
+    for feature in dict.fromkeys([*features, *np.argsort(-relevance, kind="stable").tolist()]):
+        if len(chosen) < len(features) or closest[feature] <= relevance[feature]:
             chosen.append(feature)
-            closest = np.maximum(closest, redundancy(feature))
-    subset = empty
-    for feature in chosen:
-        subset = subset.plus(feature)
+            subset, closest = subset.plus(feature), np.maximum(closest, redundancy(feature))
     return tuple(chosen), float(subset.numerator / np.sqrt(subset.denominator))
 
 

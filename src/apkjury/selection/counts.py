@@ -36,7 +36,7 @@ class Counts:
     pairs: PairCounts | None = None
     """Indicators x indicators: the rows that have both."""
     further: tuple[int, ...] = ()
-    """Indicator i is feature i's first. This names the feature of each indicator after those."""
+    """Indicator i is feature i's first. This names the features of the rest, in order."""
 
     def __add__(self, other: "Counts") -> "Counts":
         require(
@@ -81,7 +81,11 @@ class Counts:
         return (n_log_n(self.rows) - self.by_feature(n_log_n(self.level_sizes))) / self.rows
 
     def indicators_of(self, feature: int) -> list[int]:
-        return [feature, *(self.width + i for i, own in enumerate(self.further) if own == feature)]
+        return [feature, *range(*self._further_starts[feature : feature + 2])]
+
+    @cached_property
+    def _further_starts(self) -> Ints:
+        return self.width + np.searchsorted(self.further, np.arange(self.width + 1))
 
     def with_base_levels(self, present: Ints, totals: Ints) -> Ints:
         """Extend groups x indicators counts by the rest of each group, for each feature."""

@@ -41,23 +41,24 @@ def _likelihood_ratio(values: Floats, cells: Ints) -> float:
     design = np.array([np.ones(len(values)), centred / np.abs(centred).max()])
     weights = np.column_stack([np.log(cells.sum(axis=1)), np.zeros(len(cells))])
 
-    def likelihood(weights: Floats) -> float:
-        return float((cells * log_softmax(weights @ design, axis=0)).sum())
+    def fit(weights: Floats) -> tuple[float, Floats, Floats]:
+        logs = log_softmax(weights @ design, axis=0)
+        return float((cells * logs).sum()), logs, weights
 
-    null = best = likelihood(weights)
+    best, logs, weights = fit(weights)
+    null = best
     for _ in range(NEWTON_STEPS):
-        step = _newton_step(weights, design, cells)
-        trials = (weights + step / 2**halvings for halvings in range(30))
-        better = next((trial for trial in trials if likelihood(trial) > best + 1e-11), None)
-        if better is None:
+        step, promised = _newton_step(np.exp(logs[1:]), design, cells)
+        trials = (fit(weights + step / 2**halvings) for halvings in range(30))
+        better = promised > 1e-9 and next((trial for trial in trials if trial[0] > best), None)
+        if not better:
             break
-        weights, best = better, likelihood(better)
+        best, logs, weights = better
     return 2 * (best - null)
 
 
-def _newton_step(weights: Floats, design: Floats, cells: Ints) -> Floats:
-    """The first class is the reference, and its weights stay."""
-    shares = np.exp(log_softmax(weights @ design, axis=0))[1:]
+def _newton_step(shares: Floats, design: Floats, cells: Ints) -> tuple[Floats, float]:
+    """The step and the gain that it promises. The first class is the reference, and stays."""
     expected = shares * cells.sum(axis=0)
     gradient = ((cells[1:] - expected) @ design.T).ravel()
     left, right = ((a[:, None] * design).reshape(gradient.size, -1) for a in (expected, shares))
@@ -66,4 +67,4 @@ def _newton_step(weights: Floats, design: Floats, cells: Ints) -> Floats:
     # A long-tailed column leaves the slope's curvature many orders below the intercept's.
     scale = 1 / np.sqrt(np.maximum(hessian.diagonal(), 1e-300))
     step = scale * np.linalg.lstsq(hessian * scale * scale[:, None], gradient * scale)[0]
-    return np.vstack([np.zeros(2), step.reshape(-1, 2)])
+    return np.vstack([np.zeros(2), step.reshape(-1, 2)]), float(step @ gradient) / 2

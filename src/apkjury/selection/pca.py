@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from apkjury.arrays import Floats
+from apkjury.arrays import Floats, Ints
 from apkjury.errors import require
 from apkjury.selection.correlation import Correlations
 from apkjury.selection.rows import Rows
@@ -16,20 +16,35 @@ MANY_COMPONENTS = 128
 
 def highest_loadings(rows: Rows) -> Floats:
     """Each feature's largest loading, by size, on the components with an eigenvalue above 1."""
-    correlations, scores = Correlations(rows.counts, rows), np.zeros(rows.counts.width)
-    varying = np.flatnonzero(correlations.varying)
+    columns, scores = rows.values.tocsc(), np.zeros(rows.values.shape[1])
+    varying = np.flatnonzero(columns.min(axis=0).toarray() < columns.max(axis=0).toarray())
     require(
         len(varying) <= MAX_FEATURES,
         f"pca takes at most {MAX_FEATURES:,} features that vary, and there are {len(varying):,}. "
         "Choose another method, or fewer features with --sets.",
     )
     if len(varying):
-        matrix = np.array([correlations.of(feature)[varying] for feature in varying.tolist()])
-        sizes, directions = linalg.eigh(matrix, driver="evd", overwrite_a=True)
-        kept = max(1, int((sizes > 1 + 1e-9).sum()))
-        loadings = directions[:, -kept:] * np.sqrt(sizes[-kept:])
-        scores[varying] = np.abs(varimax(loadings)).max(axis=1)
+        scores[varying] = np.abs(varimax(_loadings(rows, varying))).max(axis=1)
     return scores
+
+
+def _loadings(rows: Rows, varying: Ints) -> Floats:
+    """From the products of the features or of the rows, whichever are fewer."""
+    if len(varying) <= len(rows.labels):
+        correlations = Correlations(rows.counts, rows)
+        matrix = np.array([correlations.of(feature)[varying] for feature in varying.tolist()])
+        sizes, directions = _components(matrix)
+        return np.asarray(directions * np.sqrt(sizes))
+    scaled = rows.values[:, varying].astype(np.float64).toarray()
+    scaled -= scaled.mean(axis=0)
+    scaled /= np.linalg.norm(scaled, axis=0)
+    return np.asarray(scaled.T @ _components(scaled @ scaled.T)[1])
+
+
+def _components(products: Floats) -> tuple[Floats, Floats]:
+    sizes, directions = linalg.eigh(products, driver="evd", overwrite_a=True)
+    kept = max(1, int((sizes > 1 + 1e-9).sum()))
+    return sizes[-kept:], directions[:, -kept:]
 
 
 def varimax(loadings: Floats) -> Floats:

@@ -48,29 +48,38 @@ class Rows:
     @cached_property
     def numeric(self) -> Ints:
         """The columns that hold a value other than 0 and 1."""
-        other = self.values.data != 1
+        other, found = self.values.data != 1, np.zeros(self.values.shape[1], bool)
         require(np.isfinite(self.values.data[other]).all(), "Feature values must be finite.")
-        return np.flatnonzero(np.bincount(self.values.indices[other]))
+        found[self.values.indices[other]] = True
+        return np.flatnonzero(found)
 
     @cached_property
     def _numeric_entries(self) -> dict[int, tuple[Ints, Ints]]:
         """For each numeric column, its rows that are not 0 and their places in `values.data`."""
-        if not len(self.numeric):
-            return {}
-        places = np.arange(self.values.nnz), self.values.indices, self.values.indptr
-        columns = csr_array(places, self.values.shape)[:, self.numeric].tocsc()
+        values = self.values
+        places = np.arange(values.nnz, dtype=values.indptr.dtype), values.indices, values.indptr
+        columns = csr_array(places, values.shape)[:, self.numeric].tocsc()
         rows, entries = (np.split(a, columns.indptr[1:-1]) for a in (columns.indices, columns.data))
         return dict(zip(self.numeric.tolist(), zip(rows, entries, strict=True), strict=True))
 
     def numeric_cells(self, column: int) -> tuple[Floats, Ints]:
         """A numeric column's ascending distinct values, and their classes x values counts."""
         rows, entries = self._numeric_entries[column]
-        values, levels = np.unique(np.append(self.values.data[entries], 0), return_inverse=True)
-        flat = self.labels[rows] * len(values) + levels[:-1]
-        cells = np.bincount(flat, minlength=self.classes * len(values)).reshape(self.classes, -1)
-        cells[:, levels[-1]] = self._class_sizes - cells.sum(axis=1)
+        data, labels = self.values.data[entries], self.labels[rows]
+        # Sorting each class's values is several times quicker than finding their order.
+        found = [np.unique_counts(data.compress(labels == each)) for each in range(self.classes)]
+        values = np.unique(np.concatenate([[0], *(each.values for each in found)]))
+        cells = np.zeros((self.classes, len(values)), np.int64)
+        for label, each in enumerate(found):
+            cells[label, values.searchsorted(each.values)] = each.counts
+        cells[:, values.searchsorted(0)] = self._class_sizes - cells.sum(axis=1)
         seen = cells.any(axis=0)
-        return values[seen], cells[:, seen]
+        return values[seen], cells.compress(seen, axis=1)
+
+    @cached_property
+    def cuts(self) -> dict[int, Floats]:
+        """Where each numeric column is cut into levels."""
+        return {column: mdl_cuts(*self.numeric_cells(column)) for column in self.numeric.tolist()}
 
     @cached_property
     def _class_sizes(self) -> Ints:
@@ -82,14 +91,15 @@ class Rows:
         if not len(self.numeric):
             return self.values, ()
         (height, width), further = self.values.shape, list[int]()
-        ones, indices = np.ones(self.values.nnz, np.float32), self.values.indices.copy()
-        for column, (_, entries) in self._numeric_entries.items():
-            cuts = mdl_cuts(*self.numeric_cells(column))
-            levels, base = np.searchsorted(cuts, self.values.data[entries]), (cuts < 0).sum()
-            own = np.append(column, width + len(further) + np.arange(len(cuts) - 1))
-            further += [column] * (len(own) - 1)
-            ones[entries] = levels != base
-            indices[entries] = own[np.where(levels == base, 0, levels - (levels > base))]
+        is_flag = ~np.isin(np.arange(width), self.numeric)
+        ones, indices = is_flag.astype(np.float32)[self.values.indices], self.values.indices.copy()
+        for column, cuts in self.cuts.items():
+            if len(cuts):
+                entries = self._numeric_entries[column][1]
+                levels, base = np.searchsorted(cuts, self.values.data[entries]), (cuts < 0).sum()
+                own = np.append(column, width + len(further) + np.arange(len(cuts) - 1))
+                further += [column] * (len(own) - 1)
+                ones[entries], indices[entries] = levels != base, np.insert(own, base, 0)[levels]
         shape = height, width + len(further)
         indicators = csr_array((ones, indices, self.values.indptr.copy()), shape)
         indicators.eliminate_zeros()

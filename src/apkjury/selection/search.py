@@ -42,10 +42,11 @@ def best_first(
         for feature in np.flatnonzero(merits - best.merit > least_gain).tolist():
             if merits[feature] - best.merit > least_gain:
                 best, stale = _Candidate(float(merits[feature]), (*features, feature), subset), 0
-        leading = np.argsort(-merits, kind="stable")[:patience].tolist()
+        leading = np.flatnonzero(merits >= np.sort(merits)[-patience:][0])
+        leading = leading[np.argsort(-merits[leading], kind="stable")[:patience]]
         waiting += [
             _Candidate(float(merits[feature]), (*features, feature), subset)
-            for feature in leading
+            for feature in leading.tolist()
             if merits[feature] > -np.inf
         ]
         waiting = sorted(waiting, key=lambda candidate: -candidate.merit)[:patience]

@@ -4,10 +4,12 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from apkjury.apk.platform import protection_levels
+from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.features.keys import plain_name
 from apkjury.features.sets import columns_in_sets, set_of, set_titles
@@ -46,10 +48,10 @@ def select(
     >>> select("drebin", method="cfs").result.selected
     """
     check_method(method, top)
-    sets = [sets] if isinstance(sets, str) else sets
-    table = load_table(
-        *data, label=label, positive=positive, drop=drop, keep=keep, progress=progress
-    )
+    require(seed >= 0, "--seed cannot be negative.")
+    sets = [sets] if isinstance(sets, str) else list(sets)
+    reading: dict[str, Any] = {"label": label, "positive": positive, "drop": drop, "keep": keep}
+    table = load_table(*data, **reading, progress=progress)
     table = table.keep(columns_in_sets(table.features, sets)) if sets else table
     progress("Selecting", 0, None, method)
     _load_code(method)
@@ -62,7 +64,7 @@ def select(
     result = SelectResult(
         sources=table.sources,
         notes=(*table.notes, *selection.notes),
-        settings={"method": method, "top": top, "sets": list(sets), "seed": seed},
+        settings={"method": method, "top": top, "sets": sets, "seed": seed} | reading,
         rows=rows.counts.rows,
         selected=tuple(each.name for each in features if each.selected),
         scores={each.name: each.score for each in features if each.score is not None},

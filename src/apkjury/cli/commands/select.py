@@ -33,19 +33,15 @@ def select(
     """Choose the features that tell malware from benign apps."""
     from apkjury.report.views.selection import select_by_set_view, select_view
     from apkjury.selection import selecting
-    from apkjury.selection.methods import check_method
-    from apkjury.tables.load import load_table
     from apkjury.tables.write import check_table_path, write_table
 
-    check_method(method, options.get("top"))
     if output:
         check_table_path(output)
     check_outputs(data, output, report)
     with progress_bars() as progress:
-        table = load_table(*data, **groups.split_reading(options), progress=progress)
-        selected = selecting.select(table, method=method, seed=seed, progress=progress, **options)
+        selected = selecting.select(*data, method=method, seed=seed, progress=progress, **options)
     if output:
         write_table(selected.table, output)
-        say(f"Wrote {output}.")
+        say(f"Wrote {output}. For an honest test of the choice, use `train --select {method}`.")
     save_report(selected.result, report)
     show(selected.result, select_by_set_view if by_set else select_view, as_json)
