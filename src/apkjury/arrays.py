@@ -1,4 +1,4 @@
-"""Names for the array types that pass between packages."""
+"""The array types and labels that pass between packages."""
 
 from typing import Any, TypeAlias
 
@@ -12,3 +12,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any
 
 MALWARE, BENIGN, UNLABELLED = 1, 0, -1
+
+
+def class_counts(labels: Ints) -> Ints:
+    """The rows of each class, indexed by label: so the last counts those that are `UNLABELLED`."""
+    return np.bincount(labels % 3, minlength=3)

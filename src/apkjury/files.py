@@ -47,7 +47,7 @@ def write_bytes(path: PathLike, content: bytes, *, private: bool = False) -> Non
 def _draft(path: PathLike, mode: int = 0o666) -> Iterator[tuple[Path, Path]]:
     target = Path(path).resolve()
     require(target.is_file() or not target.exists(), f"Cannot write {path}: it is not a file.")
-    draft = target.with_name(f".{secrets.token_hex(6)}.part")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(6)}.part")
     try:
         draft.touch(mode, exist_ok=False)
         try:

@@ -49,12 +49,16 @@ def histogram_levels(threshold: float = 0.5) -> Floats:
 def threshold_for_fpr(tally: Tally, fpr: float) -> float:
     """The lowest threshold that flags at most this share of the benign rows."""
     benign = int(tally.counts[BENIGN].sum())
+    require_rows_for_fpr(benign, fpr)
+    return float(tally.levels[np.argmax(tally.above[BENIGN] <= fpr * benign)])
+
+
+def require_rows_for_fpr(benign: int, fpr: float) -> None:
     require(
         benign * fpr >= 1,
         f"A false-positive rate of {fpr:g} needs at least {math.ceil(1 / fpr):,} benign validation "
-        f"rows, and there are {benign:,}. Raise --fpr or --holdout, or give --threshold.",
+        f"rows, and there are at most {benign:,}. Raise --fpr or --holdout, or give --threshold.",
     )
-    return float(tally.levels[np.argmax(tally.above[BENIGN] <= fpr * benign)])
 
 
 def measure(tally: Tally, threshold: float = 0.5, malware_share: float = MALWARE_SHARE) -> Metrics:

@@ -52,13 +52,12 @@ def test_an_update_carries_the_calibrated_noise_whatever_the_coordinator_asks():
 
 
 def test_a_client_releases_nothing_else_and_stops_when_its_budget_is_spent():
-    recorded = []
-    client = PrivateClient(SAMPLE, FederationSettings(epsilon=1, rounds=1), record=recorded.append)
+    client = PrivateClient(SAMPLE, FederationSettings(epsilon=1, rounds=1))
     survey = client.answer(Describe())
     assert not survey.fired.any() and not survey.rows[:2].any() and survey.high.all()
     train = Train(0, INPUTS, NETWORK, Descent(0.1), report_accuracy=True)
     assert client.answer(train).accuracy is None
-    assert [each.rounds for each in recorded] == [0, 1]
+    assert client.spent.rounds == 1
     for request in (
         train,
         CountPairs(np.arange(3)),

@@ -264,7 +264,7 @@ def test_a_numeric_column_that_one_site_alone_has_keeps_its_range():
         (2 + 60 * labels + rng.integers(9, size=300))[:, None], labels, ["n"]
     )
     detector = simulate(*flags, counts, partition="tables", **QUICK).detector
-    assert detector.scaling.high.tolist() == [1, 1, 1, 70]
+    assert detector.scaling.high.tolist() == [1, 1, 1, 72]  # 70, on the coarse grid
     with pytest.raises(UserError, match=r"0/1 features only.*such as n"):
         simulate(*flags, counts, partition="tables", select="info-gain")
 

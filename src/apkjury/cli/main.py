@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -48,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.handlers = [_StandardError()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    # Unwinding, unlike the default, removes drafts and stops worker processes.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(arguments, prog_name="apkjury")
     except (UserError, OSError) as error:

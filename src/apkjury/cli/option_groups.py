@@ -116,10 +116,10 @@ FEDERATION = option_group(
         "jury",
         "jury, fedavg, dw-fedavg, fedprox, fedadam, median, trimmed-mean or multi-krum.",
     ),
-    jurors=(str, "", "Who judges for the jury: clients, trusted or none."),
+    jurors=(str, "", "Who judges for the jury: clients, trusted, counts or none."),
     trusted=(str, "", "A small labelled table on which the coordinator judges."),
     participation=(float, "1", "The share of clients asked each round."),
-    ignore_unlabelled=(bool, "", "Learn from labelled rows only."),
+    ignore_unlabelled=(bool, "", "Do not guess labels for unlabelled rows."),
     epsilon=(float, "", "Train each client with differential privacy, at this total."),
     delta=(float, "1e-5", "The delta that goes with --epsilon."),
 )

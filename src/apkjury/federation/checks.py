@@ -1,6 +1,7 @@
 """No reply is believed before it is checked. Each check returns what is wrong, or None."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -81,14 +82,17 @@ def merge_surveys(surveys: Sequence[Survey]) -> Survey:
     that have a feature say what is usual for it.
     """
     lows, highs = np.array([s.low for s in surveys]), np.array([s.high for s in surveys])
-    has_it = (lows != 0) | (highs != 0)
+    # A private client counts no firings, and its range of 0 to 1 says nothing about its rows.
+    telling = np.array([s.fired.any() for s in surveys])
+    has_it = ((lows != 0) | (highs != 0)) & telling[:, None]
+    counted = list(compress(surveys, telling)) or surveys
     usual_low, usual_high = -_lower_median(-lows, has_it), _lower_median(highs, has_it)
     slack = np.maximum(np.abs(usual_low), np.abs(usual_high))
     is_flag = (usual_low >= 0) & np.isin(usual_high, (0, 1))
     floor = np.where(usual_low >= 0, 0, usual_low - slack)
     ceiling = np.where(is_flag, 1, usual_high + slack)
     return Survey(
-        rows=sum((s.rows for s in surveys), np.zeros(3, np.int64)),
+        rows=sum((s.rows for s in counted), np.zeros(3, np.int64)),
         fired=sum((s.fired for s in surveys), np.zeros(surveys[0].fired.shape, np.int64)),
         low=np.maximum(lows.min(axis=0), floor).astype(np.float32),
         high=np.minimum(highs.max(axis=0), ceiling).astype(np.float32),

@@ -1,6 +1,5 @@
 """A client: rows that stay where they are, and its answers to the coordinator."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,13 +24,11 @@ from apkjury.metrics import Tally, histogram_levels
 from apkjury.network.network import sigmoid
 from apkjury.network.rbm import pretrain
 from apkjury.network.trainer import logits
+from apkjury.progress import Pulse
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
 from apkjury.training.splits import split_rows
 from apkjury.training.survey import Survey
-
-Pulse = Callable[[int], None]
-"""Called often during long work, which it can end by raising."""
 
 
 @dataclass
@@ -76,7 +73,7 @@ class Client:
     def answer(self, request: Request, pulse: Pulse = lambda _: None) -> object:
         match request:
             case Describe():
-                return Survey.of(self.training.values, self.training.labels)
+                return Survey.of(self.training.values, self.training.labels).blurred()
             case CountPairs():
                 return self._count_pairs(request)
             case Train(pretrain_layer=int(layer)):

@@ -36,7 +36,6 @@ class Coordinator:
         self._cohort, self._features, self._plan = cohort, features, plan
         self._settings = plan.settings
         self._trusted = None if plan.trusted is None else trusted_rows(plan.trusted, features)
-        self._has_jurors = plan.settings.jurors in ("clients", "trusted")
         self._blas = ThreadpoolController()
 
     def run_round(self, standing: Standing) -> Standing:
@@ -51,11 +50,11 @@ class Coordinator:
             answered, merged = set(inquiry.answered), Merged(np.zeros(1), None, standing.state)
             panel = Panel(inquiry, standing, self._settings, self._trusted)
             if len(clients):
-                judge = panel.judge if self._has_jurors else None
+                judge = panel.judge if self._has_jurors(standing) else None
                 replies = Round(before, clients, len(names), updates, rows, accuracies, judge)
                 merged = self._plan.strategy.merge(replies, standing.state)
         network = before.with_parameters(before.parameters + merged.step)
-        most_failed = not len(clients) and 2 * len(inquiry.rejected) > len(standing.members)
+        most_failed = not len(clients) and 2 * len(inquiry.rejected) > len(invited)
         if most_failed or not is_sound(network.parameters):
             cause = f"Training diverged in round {len(standing.rounds) + 1}."
             raise Diverged(" ".join([cause, *rejection_notes(inquiry.rejected), "Lower --rate."]))
@@ -99,7 +98,7 @@ class Coordinator:
         require(any(record.merged for record in rounds), "No round had a usable update.")
         rejected = {name: why for record in rounds for name, why in record.rejected.items()}
         notes = [*self._plan.notes, *standing.notes, *rejection_notes(rejected)]
-        threshold = settings.threshold or 0.5
+        threshold = settings.fixed_threshold
         if settings.fpr:
             tally, more_notes = self.tally(standing, "validation")
             threshold, notes = threshold_for_fpr(tally, settings.fpr), notes + more_notes
@@ -110,6 +109,9 @@ class Coordinator:
         card = draft_card(settings, self._plan.recipe, len(features), where, notes)
         prevalence = standing.prevalence[None]
         return Detector(features, inputs.scaling, standing.network, threshold, prevalence, card)
+
+    def _has_jurors(self, standing: Standing) -> bool:
+        return self._settings.jurors in ("clients", "trusted") or standing.firing_rates is not None
 
     def _invite(self, standing: Standing) -> list[int]:
         count = max(1, round(self._settings.participation * len(standing.members)))
@@ -127,6 +129,6 @@ class Coordinator:
             strategy.needs_accuracy,
             standing.malware_share,
             # To jurors, an honest client with little malware would look like one that hides it.
-            cautious=self._has_jurors,
+            cautious=self._has_jurors(standing),
         )
         return strategy.instruct(request)

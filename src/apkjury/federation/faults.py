@@ -9,11 +9,11 @@ import numpy as np
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Floats, Ints, Sparse
 from apkjury.errors import require
 from apkjury.federation.choices import parse_choice
-from apkjury.federation.client import Pulse
 from apkjury.federation.messages import Cohort, Judge, Request, Train, Update
 from apkjury.federation.private_client import PrivateClient, make_client
 from apkjury.federation.settings import SimulationSettings
 from apkjury.federation.votes import with_features
+from apkjury.progress import Pulse
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
 from apkjury.training.survey import Survey

@@ -1,7 +1,5 @@
 """One client's round of training."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from apkjury.arrays import UNLABELLED, Ints, Sparse
@@ -10,6 +8,7 @@ from apkjury.federation.messages import Train
 from apkjury.federation.settings import FederationSettings
 from apkjury.network.network import Network
 from apkjury.network.trainer import Trainer
+from apkjury.progress import Pulse
 from apkjury.training.recipes import Recipe
 
 # A class is scarce below this part of the rows that the federation's mix would give it.
@@ -23,7 +22,7 @@ def train_locally(
     recipe: Recipe,
     settings: FederationSettings,
     rng: np.random.Generator,
-    pulse: Callable[[int], None],
+    pulse: Pulse,
 ) -> tuple[Network, int]:
     """The trained network, and the number of rows that it learnt from."""
     rows, start = np.flatnonzero(labels != UNLABELLED), request.network

@@ -1,8 +1,9 @@
-"""Collecting jurors' votes: the clients', or the coordinator's own on a trusted table."""
+"""Collecting jurors' votes: the clients', or the coordinator's on trusted or stand-in rows."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from apkjury.arrays import BENIGN, MALWARE, Floats, Ints
 from apkjury.errors import require
@@ -11,6 +12,7 @@ from apkjury.federation import checks
 from apkjury.federation.inquiry import Inquiry
 from apkjury.federation.messages import Judge
 from apkjury.federation.settings import FederationSettings
+from apkjury.federation.stand_ins import draw
 from apkjury.federation.standing import Standing
 from apkjury.federation.votes import FEWEST_ROWS, vote
 from apkjury.tables.align import line_up
@@ -47,25 +49,42 @@ class Panel:
 
     def judge(self, updates: Sequence[Floats], suspects: Ints, credibility: Floats) -> Floats:
         """See `Round.judge`."""
-        inputs, network = self._standing.inputs, self._standing.network
-        # A secret order keeps the models unnamed. Each is judged alone, so no vote depends on it.
-        order = np.random.default_rng().permutation(len(updates))
-        number = len(self._standing.rounds)
-        request = Judge(number, inputs, network, [updates[i] for i in order], suspects)
-        if self._trusted is not None:
-            rows = inputs.of(self._trusted.values), self._trusted.labels
-            return vote(request, *rows, self._rng, TRUSTED_ROWS_PER_CLASS)[None, np.argsort(order)]
-
-        jurors = np.array(sorted(self._inquiry.answered))
-        if (credible := credibility[jurors] >= LEAST_CREDIBILITY).any():
-            jurors = jurors[credible]
-        if len(jurors) > MAX_JURORS:
-            chances = credibility[jurors] + 1e-9
-            jurors = self._rng.choice(jurors, MAX_JURORS, False, chances / chances.sum())
-        self.models_sent += len(jurors) * len(updates)
-        shape = len(updates), 2 + len(suspects)
-        replies = self._inquiry.ask(
-            request, jurors.tolist(), lambda _, reply: checks.votes_problem(reply, shape)
+        standing = self._standing
+        request = Judge(
+            len(standing.rounds), standing.inputs, standing.network, list(updates), suspects
         )
-        votes = [cast[np.argsort(order)] for _, cast in sorted(replies, key=lambda each: each[0])]
-        return np.array(votes).reshape(len(votes), *shape)
+        if self._trusted is not None:
+            rows = standing.inputs.of(self._trusted.values), self._trusted.labels
+            votes = [vote(request, *rows, self._rng, TRUSTED_ROWS_PER_CLASS)]
+        elif standing.firing_rates is not None:
+            votes = self._stand_in(request, standing.firing_rates, credibility)
+        else:
+            votes = self._ask_clients(request, credibility)
+        return np.array(votes).reshape(len(votes), len(updates), 2 + len(suspects))
+
+    def _stand_in(self, request: Judge, rates: Floats, credibility: Floats) -> list[Floats]:
+        votes = []
+        for juror in self._choose(np.flatnonzero(rates.any(axis=(1, 2))), credibility):
+            values, labels = draw(rates[juror], self._standing.client_rows[juror], self._rng)
+            votes.append(vote(request, request.inputs.scaling.apply(values), labels, self._rng))
+        return votes
+
+    def _ask_clients(self, request: Judge, credibility: Floats) -> list[Floats]:
+        jurors = self._choose(np.array(sorted(self._inquiry.answered)), credibility)
+        self.models_sent += len(jurors) * len(request.updates)
+        # A secret order keeps the models unnamed. Each is judged alone, so no vote depends on it.
+        order = np.random.default_rng().permutation(len(request.updates))
+        shuffled = replace(request, updates=[request.updates[i] for i in order])
+        shape = len(order), 2 + len(request.suspects)
+        replies = self._inquiry.ask(
+            shuffled, jurors, lambda _, reply: checks.votes_problem(reply, shape)
+        )
+        return [cast[np.argsort(order)] for _, cast in sorted(replies, key=lambda each: each[0])]
+
+    def _choose(self, clients: Ints, credibility: Floats) -> list[int]:
+        if (credible := credibility[clients] >= LEAST_CREDIBILITY).any():
+            clients = clients[credible]
+        if len(clients) > MAX_JURORS:
+            chances = credibility[clients] + 1e-9
+            clients = self._rng.choice(clients, MAX_JURORS, False, chances / chances.sum())
+        return [int(client) for client in clients]

@@ -76,6 +76,7 @@ def _refuse_leaks(
             strategy.needs_accuracy
         ),
         "--jurors clients would release votes": jurors == "clients",
+        "--jurors counts would release counts": jurors == "counts",
         "--select and --min-rows would release counts": settings.select or settings.min_rows,
         "--fpr and --holdout would release scores": holdout,
         "--model dbn would pre-train without noise": settings.model == "dbn",

@@ -5,15 +5,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from apkjury.arrays import UNLABELLED, Ints
+from apkjury.arrays import BENIGN, UNLABELLED, Ints
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.federation import checks
 from apkjury.federation.inquiry import Inquiry, rejection_notes
 from apkjury.federation.messages import Cohort, CountPairs, Describe, Inputs, Train
 from apkjury.federation.plan import Plan
+from apkjury.federation.stand_ins import firing_rates
 from apkjury.federation.standing import Standing
 from apkjury.federation.strategies.base import minority, trimmed_mean
+from apkjury.metrics import require_rows_for_fpr
 from apkjury.progress import Progress, silent
 from apkjury.selection.counts import Counts
 from apkjury.selection.methods import NEED_PAIRS, Selection, select_from_counts
@@ -44,6 +46,10 @@ def prepare(
     survey = checks.merge_surveys(list(surveys.values()))
     counted = None if settings.epsilon else survey
     columns, notes = candidate_columns(features, counted, settings, extracted=extracted)
+    if settings.fpr:
+        # Now, and not once the rounds are spent. Each client rounds the share that it holds out.
+        held = settings.validation_share() / (1 - settings.validation_share())
+        require_rows_for_fpr(int(np.ceil((client_rows[:, BENIGN] + 1) * held).sum()), settings.fpr)
     if settings.select:
         selection = _select(inquiry, surveys, columns, plan)
         columns = columns[selection.columns]
@@ -54,13 +60,21 @@ def prepare(
             f"Some clients' values lie far beyond the others' and were limited, in {len(cut):,} "
             f"features such as {features[cut[0]].spelling}."
         )
-    survey = survey.keep(columns)
+    survey, rates = survey.keep(columns), None
+    if settings.jurors == "counts":
+        kept = {client: each.keep(columns) for client, each in surveys.items()}
+        if (rates := firing_rates(kept, size, survey)) is None:
+            notes.append(
+                "The jury had no jurors, since counts describe labelled 0/1 features only. "
+                "A --trusted table would make it stronger."
+            )
     standing = Standing(
         Inputs(columns, survey.scaling(plan.recipe.damp)),
         plan.recipe.network(len(columns), settings.seed),
         client_rows,
         np.ones_like(survey.prevalence) if settings.epsilon else survey.prevalence,
         notes=(),
+        firing_rates=rates,
     )
     standing = _pretrain(inquiry, standing, plan, progress)
     return replace(standing, notes=(*notes, *rejection_notes(inquiry.rejected)))

@@ -1,7 +1,6 @@
 """A client that trains by DP-SGD (Abadi et al., 2016) and releases nothing unaccounted for."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,11 +8,12 @@ from msgspec.structs import replace
 from apkjury.arrays import UNLABELLED
 from apkjury.errors import UserError, require
 from apkjury.federation.budget import COUNT_SHARE, noise_multiplier, require_privacy_extra
-from apkjury.federation.client import Client, Part, Pulse
+from apkjury.federation.client import Client, Part
 from apkjury.federation.messages import Describe, Request, Train, Update
 from apkjury.federation.secret_noise import SecretNoise
 from apkjury.federation.settings import FederationSettings
 from apkjury.network.trainer import Trainer
+from apkjury.progress import Pulse
 from apkjury.results.document import Record
 from apkjury.tables.table import Table
 from apkjury.training.survey import Survey
@@ -32,21 +32,17 @@ class PrivateClient:
     """All its answers together are (epsilon, delta)-private for adding or removing a row.
 
     The sampling rate, steps and noise follow from its own settings and noisy count, whatever the
-    coordinator asks. `record` is called before each release, to store `spent` for a restart.
+    coordinator asks. To restart, it needs what it has `spent`.
     """
 
     def __init__(
-        self,
-        table: Table,
-        settings: FederationSettings,
-        spent: Spending | None = None,
-        record: Callable[[Spending], None] = lambda _: None,
+        self, table: Table, settings: FederationSettings, spent: Spending | None = None
     ) -> None:
         assert settings.epsilon
         require_privacy_extra()
         labelled = np.flatnonzero(table.labels != UNLABELLED)
         self._rows = Part(table.values[labelled], table.labels[labelled])
-        self._settings, self._record, self._noise = settings, record, SecretNoise()
+        self._settings, self._noise = settings, SecretNoise()
         self._recipe = settings.local_recipe()
         if spent is None:
             count = len(labelled) + self._noise.laplace(1 / (COUNT_SHARE * settings.epsilon))
@@ -66,7 +62,6 @@ class PrivateClient:
     def answer(self, request: Request, pulse: Pulse = lambda _: None) -> object:
         match request:
             case Describe():
-                self._record(self.spent)
                 width = self._rows.values.shape[1]
                 rows, fired = (
                     np.array([0, 0, self.spent.noisy_rows]),
@@ -80,7 +75,6 @@ class PrivateClient:
     def _train(self, request: Train, pulse: Pulse) -> Update:
         require(self.spent.rounds < self._settings.rounds, "The privacy budget is spent.")
         self.spent = replace(self.spent, rounds=self.spent.rounds + 1)
-        self._record(self.spent)
         values, labels = self._rows.scaled(request.inputs), self._rows.labels
         descent = replace(request.descent, batch=self._batch)
         trainer = Trainer(request.network, values, self._recipe.targets(labels), descent, clip=CLIP)

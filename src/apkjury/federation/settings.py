@@ -7,7 +7,9 @@ from apkjury.errors import require
 from apkjury.training.recipes import Recipe, recipe_for
 from apkjury.training.settings import TrainSettings, require_choice, require_count, require_share
 
-Jurors: TypeAlias = Literal["clients", "trusted", "none"]
+Jurors: TypeAlias = Literal["clients", "trusted", "counts", "none"]
+
+USUAL_DELTA = 1e-5
 
 
 class FederationSettings(TrainSettings, frozen=True, kw_only=True):
@@ -19,7 +21,7 @@ class FederationSettings(TrainSettings, frozen=True, kw_only=True):
     participation: float = 1.0
     ignore_unlabelled: bool = False
     epsilon: float | None = None
-    delta: float = 1e-5
+    delta: float = USUAL_DELTA
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,6 +31,7 @@ class FederationSettings(TrainSettings, frozen=True, kw_only=True):
             require_choice("jurors", self.jurors, get_args(Jurors))
         require(0 < self.participation <= 1, "--participation must be above 0 and at most 1.")
         require(self.epsilon is None or 0 < self.epsilon < math.inf, "--epsilon must be above 0.")
+        require(self.epsilon or self.delta == USUAL_DELTA, "--delta goes with --epsilon.")
 
     def local_recipe(self) -> Recipe:
         """How each client trains in a round."""

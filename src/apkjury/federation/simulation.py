@@ -1,12 +1,12 @@
 """A whole federation on one machine."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from apkjury.arrays import UNLABELLED, Ints
+from apkjury.arrays import UNLABELLED, Ints, class_counts
 from apkjury.cores import available_cores
 from apkjury.detector.detector import Detector
 from apkjury.errors import require
@@ -27,6 +27,7 @@ from apkjury.network.network import sigmoid
 from apkjury.network.trainer import logits
 from apkjury.progress import Progress, silent
 from apkjury.results.federation import ClientRecord, PrivacyRecord, RoundRecord, SimulateResult
+from apkjury.results.metrics import Metrics
 from apkjury.tables.groups import set_aside
 from apkjury.tables.load import TableLike
 from apkjury.tables.sample import synthetic_sample
@@ -34,7 +35,7 @@ from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
 from apkjury.training.run import Trained, prevalence_by_source, train_and_test
 from apkjury.training.splits import stratified_aside
-from apkjury.training.survey import Survey
+from apkjury.training.survey import require_both_classes
 
 USUAL_CLIENTS = 10
 
@@ -83,13 +84,15 @@ def simulate(
         "The --trusted table is the data itself, test rows included. Give it rows of its own.",
     )
     trained = train_and_test(table, settings, simulation.learn, plan.trusted)
-    result = SimulateResult(**msgspec.structs.asdict(trained.result), **simulation.findings)
-    if settings.epsilon:
-        privacy = PrivacyRecord(settings.epsilon, settings.delta)
-        return Trained(
-            _anonymous(trained.detector), msgspec.structs.replace(result, privacy=privacy)
-        )
-    return Trained(trained.detector, result)
+    result = SimulateResult(
+        **msgspec.structs.asdict(trained.result),
+        rounds=simulation.rounds,
+        clients=simulation.clients,
+        pooled=simulation.pooled,
+        backdoor_success=simulation.backdoor_success,
+        privacy=PrivacyRecord(settings.epsilon, settings.delta) if settings.epsilon else None,
+    )
+    return Trained(_anonymous(trained.detector) if settings.epsilon else trained.detector, result)
 
 
 @dataclass
@@ -98,8 +101,11 @@ class _Simulation:
     partition: Partition
     fault: Fault | None
     progress: Progress
-    findings: dict[str, Any] = field(default_factory=dict)
-    """The fields that `SimulateResult` adds, from the run that had test rows."""
+    # What `SimulateResult` adds, from the run that had test rows.
+    rounds: tuple[RoundRecord, ...] = ()
+    clients: tuple[ClientRecord, ...] = ()
+    pooled: Metrics | None = None
+    backdoor_success: float | None = None
 
     @property
     def settings(self) -> SimulationSettings:
@@ -110,10 +116,11 @@ class _Simulation:
         # Dealt first, so that a skew holds for the rows whose labels are then hidden.
         settings, shards = self.settings, self._deal(table)
         table = _hide_labels(table, settings)
-        Survey.of(table.values, table.labels).require_both_classes()
+        require_both_classes(class_counts(table.labels))
         rng = stream(settings.seed, "faulty")
         faulty = set(rng.permutation(len(shards))[: settings.faulty].tolist())
-        trigger = trigger_of(table) if self.fault else 0
+        backdoor = self.fault and self.fault.name == "backdoor"
+        trigger = trigger_of(table) if backdoor else 0
         clients = [
             FaultyClient(index, table.take(rows), settings, trigger)
             if index in faulty
@@ -136,15 +143,9 @@ class _Simulation:
             prevalence = prevalence_by_source(standing.prevalence, known, table.source_of_row)
             detector = replace(detector, prevalence=prevalence)
         if test is not None:
-            records = [
-                ClientRecord(
-                    name, *_class_counts(table, rows), settings.fault if i in faulty else None
-                )
-                for i, (name, rows) in enumerate(shards.items())
-            ]
-            self.findings = {"rounds": rounds, "clients": tuple(records)}
-            if self.fault and self.fault.name == "backdoor":
-                self.findings["backdoor_success"] = backdoor_success(detector, test, trigger)
+            self.rounds, self.clients = rounds, _records(table, shards, faulty, settings.fault)
+            if backdoor:
+                self.backdoor_success = backdoor_success(detector, test, trigger)
             if settings.baselines:
                 self._add_baselines(detector, table, shards, test)
         labelled = int((table.labels != UNLABELLED).sum())
@@ -181,7 +182,7 @@ class _Simulation:
             metrics = None
             if test is not None:
                 tally = Tally.of(sigmoid(logits(standing.network, inputs)), test.labels)
-                metrics = measure(tally, settings.threshold or 0.5, settings.malware_share)
+                metrics = measure(tally, settings.fixed_threshold, settings.malware_share)
                 detail = f"accuracy {metrics.accuracy:.4f}"
             rounds.append(msgspec.structs.replace(standing.rounds[-1], metrics=metrics))
         self.progress("Rounds", settings.rounds, settings.rounds, detail)
@@ -193,15 +194,8 @@ class _Simulation:
         own_tests = None
         if is_natural(self.settings.partition):
             own_tests = deal(self.partition, test, 0, stream(0, "unused"))
-        self.findings["clients"], self.findings["pooled"] = with_baselines(
-            self.findings["clients"],
-            detector,
-            table,
-            shards,
-            test,
-            own_tests,
-            self.settings,
-            self.progress,
+        self.clients, self.pooled = with_baselines(
+            self.clients, detector, table, shards, test, own_tests, self.settings, self.progress
         )
 
 
@@ -216,9 +210,14 @@ def _hide_labels(table: Table, settings: SimulationSettings) -> Table:
     return replace(table, labels=np.where(hidden, np.int8(UNLABELLED), table.labels))
 
 
-def _class_counts(table: Table, rows: Ints) -> tuple[int, int, int]:
-    benign, malware, unlabelled = np.bincount(table.labels[rows] % 3, minlength=3).tolist()
-    return benign, malware, unlabelled
+def _records(
+    table: Table, shards: dict[str, Ints], faulty: set[int], fault: str | None
+) -> tuple[ClientRecord, ...]:
+    return tuple(
+        ClientRecord(name, benign, malware, unlabelled, fault if index in faulty else None)
+        for index, (name, rows) in enumerate(shards.items())
+        for benign, malware, unlabelled in [class_counts(table.labels[rows]).tolist()]
+    )
 
 
 def _anonymous(detector: Detector) -> Detector:

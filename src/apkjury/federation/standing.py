@@ -21,6 +21,8 @@ class Standing(msgspec.Struct, frozen=True):
     notes: tuple[str, ...]
     state: State = {}
     rounds: tuple[RoundRecord, ...] = ()
+    firing_rates: Floats | None = None
+    """For `stand_ins`, where they are the jurors."""
 
     @property
     def malware_share(self) -> float:

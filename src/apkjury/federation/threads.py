@@ -6,8 +6,8 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Protocol, Self
 
-from apkjury.federation.client import Pulse
 from apkjury.federation.messages import Request, Train
+from apkjury.progress import Pulse
 from apkjury.training.randomness import stream
 
 # Requests queued for each thread: enough to keep it busy, and no pile of replies in memory.

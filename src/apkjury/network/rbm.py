@@ -1,6 +1,6 @@
 """Layer-wise pre-training: each hidden layer as a restricted Boltzmann machine, by CD-1."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from apkjury.network import matrices
 from apkjury.network.matrices import ONE, ZERO, Regrouped, Rows, aligned_zeros, matrix, padded
 from apkjury.network.network import Network, sigmoid
 from apkjury.network.trainer import round_up
+from apkjury.progress import Pulse
 
 RATE = 0.05
 MAX_ROWS = 100_000
@@ -33,7 +34,7 @@ def pretrain(
     batch: int,
     rng: np.random.Generator,
     layers: Sequence[int] | None = None,
-    advance: Callable[[int], None] = lambda epochs_done: None,
+    advance: Pulse = lambda epochs_done: None,
 ) -> Network:
     """Train some hidden layers, or all, on scaled rows; labels play no part."""
     network = network.with_parameters(network.parameters.copy())

@@ -1,6 +1,6 @@
 """The Python side of the kernel: padded parameters, buffers and batches."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from apkjury.network.descent import Descent
 from apkjury.network.matrices import Regrouped, Rows, aligned_zeros
 from apkjury.network.network import Network, parameter_count
 from apkjury.network.vectors import LANES
+from apkjury.progress import Pulse
 
 # Enough rows for a call to outweigh its overhead, and few enough for Ctrl-C to be felt at once.
 ROWS_PER_CALL = 16384
@@ -144,7 +145,7 @@ class Trainer(_Packed):
         epochs: int,
         rng: np.random.Generator,
         rows: Ints | None = None,
-        advance: Callable[[int], None] = lambda rows_done: None,
+        advance: Pulse = lambda rows_done: None,
     ) -> None:
         """Pass over some rows, or all, in a new order each time; a last batch may be short."""
         rows = self._every_row if rows is None else self._every_row[rows]

@@ -102,10 +102,16 @@ def compare_strategies(
     by_cell = {cell: results[i * seeds : (i + 1) * seeds] for i, cell in enumerate(cells)}
     fedavg = strategies.index("fedavg")
     notes = [f"Every strategy held out {holdout:.0%} of each client's rows."] if holdout else []
+    used = {
+        "holdout": holdout,
+        "rounds": settings.rounds,
+        "clients": len(results[0].clients),
+        "jurors": next(filter(None, (each.settings.get("jurors") for each in results)), None),
+    }
     return StrategyComparison(
         sources=table.sources,
         notes=(*table.notes, *notes),
-        settings=given | for_faults | {"holdout": holdout, "jurors": jurors},
+        settings=given | for_faults | used,
         seeds=tuple(range(seed, seed + seeds)),
         outcomes=tuple(outcome(by_cell[cell], by_cell[cell[0], fedavg, None]) for cell in cells),
         seconds=time.perf_counter() - start,

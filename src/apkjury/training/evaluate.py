@@ -1,5 +1,6 @@
 """Applying a saved detector to a table."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,9 +60,11 @@ def evaluate(
             "This is the detector's training table, so these figures flatter it. "
             "`apkjury card` shows those on rows that were held out."
         )
+    start = time.perf_counter()
     scores, comparison = detector.score(lined.values), None
     if scanners is not None:
-        comparison = compare_scanners(scanners, table, scores > detector.threshold)
+        seconds = time.perf_counter() - start
+        comparison = compare_scanners(scanners, table, scores > detector.threshold, seconds)
         notes += comparison.notes
     tally = Tally.of(scores, table.labels)
     return EvaluateResult(

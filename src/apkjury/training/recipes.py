@@ -13,7 +13,7 @@ from apkjury.network.network import Activation, Network, parameter_count
 from apkjury.training.randomness import stream
 from apkjury.training.settings import TrainSettings
 
-MAX_PARAMETERS = 200_000_000
+MAX_PARAMETERS = 50_000_000
 MAX_STRETCH = 8
 
 
@@ -69,7 +69,6 @@ _TUNED = Recipe(
     damp=True,
     steps=(2_000, 40_000),
 )
-_DBN = Recipe((150, 150), Descent(0.001, 32, "adam"), 30, "sigmoid", pretrain_epochs=10)
 _SVM = replace(
     _TUNED, hidden=(), descent=Descent(0.02, 64, "adam", decay=1e-4, hinge=True), smoothing=0.0
 )
@@ -83,7 +82,7 @@ _RECIPES = {
         activation="sigmoid",
         pretrain_epochs=3,
     ),
-    ("dbn", "paper"): _DBN,
+    ("dbn", "paper"): Recipe((150, 150), Descent(0.001, 32, "adam"), 30, "sigmoid", 10),
     ("svm", "default"): _SVM,
 }
 ROUND_EPOCHS, ROUND_STEPS = 3, (48, 400)

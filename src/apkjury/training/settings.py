@@ -20,8 +20,8 @@ SplitName: TypeAlias = Literal["random", "grouped", "date"]
 HOLDOUT = 0.2
 
 
-class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
-    """The options of `train`, each named as on the command line. None leaves it to the recipe."""
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """What every run on a table takes. Each option is named as on the command line."""
 
     seed: int = 0
 
@@ -29,6 +29,39 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
     positive: str | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(self.seed >= 0, "--seed cannot be negative.")
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From a caller's keywords, which may be misspelt, mistyped or NumPy's."""
+        for name, value in options.items():
+            require(name in cls.__struct_fields__, f"There is no option {name!r}.")
+            if isinstance(value, str) and name in ("drop", "keep", "sets"):
+                options[name] = [value]
+        try:
+            return msgspec.convert(msgspec.to_builtins(options, enc_hook=_plain), cls)
+        except (TypeError, msgspec.ValidationError) as error:
+            raise UserError(f"An option has the wrong type: {error}") from None
+
+    def load(self, *data: TableLike, progress: Progress = silent) -> Table:
+        """Read tables the way these settings ask."""
+        labels: dict[str, Any] = {"label": self.label, "positive": self.positive}
+        return load_table(*data, **labels, drop=self.drop, keep=self.keep, progress=progress)
+
+    def load_trusted(self, data: TableLike) -> Table:
+        """Read a further table, whose labels are spelt in the same way."""
+        return load_table(data, label=self.label, positive=self.positive)
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings that are in use, for a result document."""
+        given = msgspec.structs.asdict(self) | {"threads": None}  # which changes no result
+        return {name: value for name, value in given.items() if value is not None and value != ()}
+
+
+class TrainSettings(Settings, frozen=True, kw_only=True):
+    """The options of `train`. None leaves one to the recipe."""
 
     model: Model = "mlp"
     recipe: RecipeName = "default"
@@ -56,6 +89,7 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
     malware_share: float = MALWARE_SHARE
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, choices in (("model", Model), ("recipe", RecipeName), ("split", SplitName)):
             require_choice(name, getattr(self, name), get_args(choices))
         for name in ("threshold", "fpr", "test_share", "malware_share"):
@@ -64,7 +98,6 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
             require_count(name, getattr(self, name))
         if self.holdout != 0:
             require_share("holdout", self.holdout)
-        require(self.seed >= 0, "--seed cannot be negative.")
         require(min(self.hidden or [1]) >= 1, "A hidden layer needs at least 1 unit.")
         require(self.model != "svm" or not self.hidden, "An SVM has no --hidden layers.")
         require(self.threshold is None or self.fpr is None, "Give --threshold or --fpr, not both.")
@@ -74,36 +107,15 @@ class TrainSettings(msgspec.Struct, frozen=True, kw_only=True):
         require(self.select or self.top is None, "--top goes with --select.")
         require(self.split == "date" or not self.date_column, "--date-column needs --split date.")
 
-    @classmethod
-    def of(cls, **options: Any) -> Self:
-        """From a caller's keywords, which may be misspelt, mistyped or NumPy's."""
-        for name, value in options.items():
-            require(name in cls.__struct_fields__, f"There is no option {name!r}.")
-            if isinstance(value, str) and name in ("drop", "keep", "sets"):
-                options[name] = [value]
-        try:
-            return msgspec.convert(msgspec.to_builtins(options, enc_hook=_plain), cls)
-        except (TypeError, msgspec.ValidationError) as error:
-            raise UserError(f"An option has the wrong type: {error}") from None
-
-    def load(self, *data: TableLike, progress: Progress = silent) -> Table:
-        """Read tables the way these settings ask."""
-        labels: dict[str, Any] = {"label": self.label, "positive": self.positive}
-        return load_table(*data, **labels, drop=self.drop, keep=self.keep, progress=progress)
-
-    def load_trusted(self, data: TableLike) -> Table:
-        """Read a further table, whose labels are spelt in the same way."""
-        return load_table(data, label=self.label, positive=self.positive)
+    @property
+    def fixed_threshold(self) -> float:
+        """The threshold, unless `fpr` sets another once training has ended."""
+        return self.threshold or 0.5
 
     def validation_share(self, *, needed: bool = False) -> float:
         if self.holdout is not None:
             return self.holdout
         return HOLDOUT if needed or self.fpr else 0.0
-
-    def recorded(self) -> dict[str, Any]:
-        """The settings that are in use, for a result document."""
-        given = msgspec.structs.asdict(self) | {"threads": None}  # which changes no result
-        return {name: value for name, value in given.items() if value is not None and value != ()}
 
 
 def _plain(value: object) -> object:

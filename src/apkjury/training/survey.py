@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats, Ints, Sparse
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats, Ints, Sparse, class_counts
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.features.sets import columns_in_sets
@@ -21,6 +21,7 @@ RARE_SHARE, RARE_ROWS = 0.005, 2
 WIDEST_UNPRUNED = 10_000
 ROWS_PER_FEATURE, KEPT_FEATURES = 4, (100, 5_000)
 ROWS_AT_ONCE = 1 << 14
+RANGE_BITS = 4
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -47,11 +48,21 @@ class Survey(msgspec.Struct, frozen=True):
             low, high = (total == len(labels)) & (total > 0), total > 0
         else:
             low, high = values.min(axis=0).toarray(), values.max(axis=0).toarray()
-        rows = np.bincount(classes, minlength=3)
-        return cls(rows, fired, low.astype(np.float32), high.astype(np.float32))
+        return cls(class_counts(labels), fired, low.astype(np.float32), high.astype(np.float32))
 
     def keep(self, columns: Ints) -> Self:
         return type(self)(self.rows, self.fired[:, columns], self.low[columns], self.high[columns])
+
+    def blurred(self) -> Self:
+        """With ranges widened to a coarse grid, since an exact end is the value of a single app."""
+        span = self.high.astype(np.float64) - self.low
+        step = np.ldexp(1.0, np.frexp(span)[1] - RANGE_BITS)
+        most = np.finfo(np.float32).max
+        low, high = (
+            np.where(span > 0, outward(end / step) * step, end).clip(-most, most).astype(np.float32)
+            for outward, end in ((np.floor, self.low), (np.ceil, self.high))
+        )
+        return type(self)(self.rows, self.fired, low, high)
 
     @property
     def prevalence(self) -> Floats:
@@ -68,17 +79,18 @@ class Survey(msgspec.Struct, frozen=True):
         damped = damp and firings > USUAL_FIRINGS
         return Scaling(self.low, self.high, math.sqrt(USUAL_FIRINGS / firings) if damped else 1.0)
 
-    def require_both_classes(self) -> None:
-        for label, name in ((MALWARE, "malware"), (BENIGN, "benign")):
-            require(
-                self.rows[label],
-                f"The training rows hold only one class: none of them is {name}. "
-                "A detector needs both malware and benign rows.",
-            )
-
     @property
     def labelled(self) -> int:
         return int(self.rows.sum() - self.rows[UNLABELLED])
+
+
+def require_both_classes(class_rows: Ints) -> None:
+    for label, name in ((MALWARE, "malware"), (BENIGN, "benign")):
+        require(
+            class_rows[label],
+            f"The training rows hold only one class: none of them is {name}. "
+            "A detector needs both malware and benign rows.",
+        )
 
 
 def candidate_columns(
@@ -91,7 +103,7 @@ def candidate_columns(
     require(len(columns), "None of the table's features is in the chosen --sets.")
     if survey is None:
         return columns, []
-    survey.require_both_classes()
+    require_both_classes(survey.rows)
     least = settings.min_rows or 0
     pruning = not least and (extracted or len(columns) > WIDEST_UNPRUNED)
     if pruning:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from apkjury.arrays import BENIGN
 from apkjury.detector.detector import Detector
-from apkjury.metrics import Tally, histogram_levels, threshold_for_fpr
+from apkjury.metrics import Tally, histogram_levels, require_rows_for_fpr, threshold_for_fpr
 from apkjury.network.network import sigmoid
 from apkjury.network.trainer import logits
 from apkjury.progress import Progress, silent
@@ -39,6 +40,8 @@ def learn(table: Table, settings: TrainSettings, progress: Progress) -> tuple[De
     split = split_rows(table, settings, share, "validation")
     validation = table.take(split.aside)
     table = table.take(split.kept) if share else table
+    if settings.fpr:
+        require_rows_for_fpr(int((validation.labels == BENIGN).sum()), settings.fpr)
 
     survey = Survey.of(table.values, table.labels)
     columns, notes = candidate_columns(table.features, survey, settings, extracted=table.extracted)
@@ -64,7 +67,7 @@ def learn(table: Table, settings: TrainSettings, progress: Progress) -> tuple[De
     network = fit_network(
         scaling.apply(table.values), table.labels, recipe, settings.seed, progress
     )
-    threshold = settings.threshold or 0.5
+    threshold = settings.fixed_threshold
     if settings.fpr:
         scores = sigmoid(logits(network, scaling.apply(validation.values)))
         tally = Tally.of(scores, validation.labels, histogram_levels())

@@ -68,9 +68,21 @@ def weighted_mean(updates: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return shares.astype(np.float32) @ updates, shares
 
 
+@dataclass
+class Robust(Strategy):
+    """A rule that is told what share of the clients to pass over."""
+
+    faulty_share: float = 0.3
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.faulty_share <= 0.5,
+            f"A strategy can pass over at most 0.5 of the clients, not {self.faulty_share:g}.",
+        )
+
+
 def minority(count: int, share: float = 0.5) -> int:
     """This share of `count`, rounded up, but always fewer than half."""
-    require(share <= 0.5, f"A strategy can pass over at most 0.5 of the clients, not {share:g}.")
     return min(math.ceil(round(share * count, 9)), (count - 1) // 2)
 
 

@@ -1,23 +1,18 @@
 """Multi-Krum (Blanchard et al., 2017): the mean of the updates nearest to their neighbours."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from apkjury.federation.strategies.base import (
     Merged,
+    Robust,
     Round,
     State,
-    Strategy,
     minority,
     weighted_mean,
 )
 
 
-@dataclass
-class MultiKrum(Strategy):
-    faulty_share: float = 0.3
-
+class MultiKrum(Robust):
     def merge(self, replies: Round, state: State) -> Merged:
         count = len(replies.updates)
         faulty = minority(count, self.faulty_share)

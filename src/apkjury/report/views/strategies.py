@@ -1,52 +1,93 @@
 """What `compare strategies` shows."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from apkjury.report.blocks import Block, Grid
 from apkjury.report.views.metrics import source_names
 from apkjury.results.strategies import Outcome, StrategyComparison
-from apkjury.wording import counted
+from apkjury.wording import counted, listed
+
+JURORS = {
+    "clients": "the clients as jurors",
+    "trusted": "a trusted table",
+    "counts": "jurors drawn from the clients' counts",
+    "none": "no jurors",
+}
 
 
 def strategies_view(result: StrategyComparison) -> Iterator[Block]:
     faults = list(dict.fromkeys(each.fault for each in result.outcomes))
-    faulty = f", {counted(result.settings['faulty'], 'client')} faulty" if len(faults) > 1 else ""
-    yield (
-        f"Accuracy in percent on {source_names(result.sources)}{faulty}; "
-        f"means over {len(result.seeds)} seeds."
-    )
-    for partition in dict.fromkeys(each.partition for each in result.outcomes):
-        by_strategy: dict[str, list[Outcome]] = {}
-        for each in result.outcomes:
-            if each.partition == partition:
-                by_strategy.setdefault(each.strategy, []).append(each)
-        ranked = sorted(by_strategy.values(), key=lambda own: -min(each.change for each in own))
+    yield _introduction(result, has_faults=len(faults) > 1)
+    partitions = list(dict.fromkeys(each.partition for each in result.outcomes))
+    for partition in partitions:
+        ranked = _ranked([each for each in result.outcomes if each.partition == partition])
         yield Grid(
             f"Partition {partition}",
             ["Strategy", *(fault or "No fault" for fault in faults)],
             [[own[0].strategy, *(percent(each.mean_accuracy) for each in own)] for own in ranked],
         )
-        yield Grid(
-            "",
-            ["Strategy", "Worst case", "Change", "Worst recall", "Backdoor", "Shut out"],
-            [_summary(own) for own in ranked],
-            "Changes are in points against fault-free FedAvg, with a paired 95% interval. "
-            "Backdoor: detected malware that the trigger hides. Shut out: honest clients that, "
-            "with no fault, ended below a quarter of their fair weight.",
-        )
+        yield _worst_cases(ranked, explained=partition == partitions[-1])
+    yield _verdict(result)
 
 
-def _summary(own: Sequence[Outcome]) -> list[str]:
-    worst = min(own, key=lambda each: each.change)
-    backdoors = [each.backdoor_success for each in own if each.backdoor_success is not None]
-    return [
-        worst.strategy,
-        worst.fault or "no fault",
-        points(worst.change, worst.change_interval),
-        points(min(each.recall_change for each in own)),
-        percent(max(backdoors, default=None), 1),
-        percent(own[0].shut_out, 1),
-    ]
+def _introduction(result: StrategyComparison, has_faults: bool) -> str:
+    settings = result.settings
+    clients = counted(settings["clients"], "client")
+    faulty = f" Under a fault, {settings['faulty']:,} of {clients} had it." * has_faults
+    jurors = f" The jury had {JURORS[settings['jurors']]}." if settings.get("jurors") else ""
+    return (
+        f"Accuracy in percent on {source_names(result.sources)} after "
+        f"{counted(settings['rounds'], 'round')}, as means over "
+        f"{counted(len(result.seeds), 'seed')}.{faulty}{jurors}"
+    )
+
+
+def _ranked(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
+    """Each strategy's outcomes, with the best worst case first."""
+    by_strategy: dict[str, list[Outcome]] = {}
+    for each in outcomes:
+        by_strategy.setdefault(each.strategy, []).append(each)
+    return sorted(by_strategy.values(), key=lambda own: -_worst(own).change)
+
+
+def _worst(own: Sequence[Outcome]) -> Outcome:
+    return min(own, key=lambda each: each.change)
+
+
+def _worst_cases(ranked: Sequence[Sequence[Outcome]], explained: bool) -> Grid:
+    def row(own: Sequence[Outcome]) -> dict[str, str]:
+        worst = _worst(own)
+        backdoors = [each.backdoor_success for each in own if each.backdoor_success is not None]
+        return {
+            "Strategy": worst.strategy,
+            "Worst fault": worst.fault or "none",
+            "Its accuracy change": points(worst.change, worst.change_interval),
+            "Worst recall change": points(min(each.recall_change for each in own)),
+            **({"Backdoor": percent(max(backdoors, default=None), 1)} if has_backdoor else {}),
+            "Shut out": percent(own[0].shut_out, 1),
+        }
+
+    has_backdoor = any(each.backdoor_success is not None for own in ranked for each in own)
+    rows = [row(own) for own in ranked]
+    legend = (
+        "Changes are in points against fault-free FedAvg, with a paired 95% interval. "
+        + "Backdoor: detected malware that the trigger hides. " * has_backdoor
+        + "Shut out: honest clients that, with no fault, ended below a quarter of their share."
+    )
+    return Grid("", list(rows[0]), [list(each.values()) for each in rows], legend * explained)
+
+
+def _verdict(result: StrategyComparison) -> str:
+    best, *others = map(_worst, _ranked(result.outcomes))
+    verdict = f"{best.strategy} has the best worst case, {points(best.change)} points."
+    low = best.change_interval[0] if best.change_interval else -math.inf
+    close = [each.strategy for each in others if _highest(each) >= low]
+    return verdict + f" These seeds do not set it apart from {listed(close)}." * bool(close)
+
+
+def _highest(outcome: Outcome) -> float:
+    return outcome.change_interval[1] if outcome.change_interval else math.inf
 
 
 def percent(share: float | None, digits: int = 2) -> str:
@@ -54,5 +95,6 @@ def percent(share: float | None, digits: int = 2) -> str:
 
 
 def points(change: float, interval: tuple[float, float] | None = None) -> str:
-    spread = f" ± {50 * (interval[1] - interval[0]):.2f}" if interval else ""
+    margin = 50 * (interval[1] - interval[0]) if interval else None
+    spread = "" if margin is None else f" ± {margin:.2f}" if margin < 100 else " (too few seeds)"
     return f"{100 * change:+.2f}{spread}"

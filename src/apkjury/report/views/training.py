@@ -64,5 +64,8 @@ def card_view(card: Card) -> Iterator[Block]:
         yield metrics_grid("Held-out figures by table", card.metrics_by_table)
     if card.facts:
         yield Grid("Facts", [], list(card.facts.items()))
-    yield "Settings: " + ", ".join(f"{name} {value}" for name, value in card.settings.items())
+    used = {name: value for name, value in card.settings.items() if value or name == "seed"}
+    if "epsilon" not in used:
+        used.pop("delta", None)
+    yield "Settings: " + ", ".join(f"{name} {value}" for name, value in used.items())
     yield "\n".join(["Limits:", *(f"- {limit}" for limit in card.limits)])

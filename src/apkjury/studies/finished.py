@@ -1,0 +1,59 @@
+"""Finished parts of a study, kept so that an interrupted one can resume."""
+
+import hashlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+import apkjury
+from apkjury.errors import require
+from apkjury.files import PathLike, check_writable, write_bytes
+from apkjury.tables.identity import row_hashes
+from apkjury.tables.table import Table
+
+Value = TypeVar("Value")
+
+
+class Finished:
+    """Values in a folder, by a key that holds all they depend on. With no folder, none is kept."""
+
+    def __init__(self, folder: PathLike | None) -> None:
+        self._folder = None if folder is None else Path(folder)
+        if self._folder:
+            require(not self._folder.is_file(), f"--resume takes a folder, and {folder} is a file.")
+            self._folder.mkdir(parents=True, exist_ok=True)
+            check_writable(self._folder / "result.json")
+
+    def load(self, key: object, kind: type[Value]) -> Value | None:
+        """None if it is absent or damaged."""
+        if self._folder:
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                return msgspec.json.decode((self._folder / _name(key)).read_bytes(), type=kind)
+        return None
+
+    def save(self, key: object, value: object) -> None:
+        if self._folder:
+            write_bytes(self._folder / _name(key), msgspec.json.encode(value))
+
+
+def table_digest(table: Table) -> str:
+    """Of all that a study reads from a table, in its order."""
+    digest = hashlib.sha256(msgspec.json.encode((table.features, table.extracted)))
+    for array in (row_hashes(table.values), table.labels, table.source_of_row):
+        digest.update(array.tobytes())
+    digest.update(table.extras.write_csv().encode())
+    return digest.hexdigest()
+
+
+def _name(key: object) -> str:
+    return f"{hashlib.sha256(msgspec.json.encode((_code_digest(), key))).hexdigest()[:24]}.json"
+
+
+@cache
+def _code_digest() -> str:
+    """So that a study never mixes the results of two builds, whatever their version says."""
+    sources = sorted(Path(apkjury.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
