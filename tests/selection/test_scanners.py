@@ -21,7 +21,8 @@ def compare(tmp_path):
 
     def against(*lines):
         (tmp_path / "scanners.csv").write_text("\n".join(lines))
-        return compare_scanners(tmp_path / "scanners.csv", table, np.array([1, 1, 0, 0, 1], bool))
+        flagged = np.array([1, 1, 0, 0, 1], bool)
+        return compare_scanners(tmp_path / "scanners.csv", table, flagged, 0.01)
 
     return against
 
@@ -55,8 +56,9 @@ def test_a_column_for_each_scanner(compare):
         f"{'f' * 64};1;99;clean;Joker;malware",
     )
     assert summary(comparison) == EXPECTED
-    assert "family" in comparison.notes[0] and comparison.notes[1].startswith("1 of")
+    assert "family" in comparison.notes[0] and "for 1 line of" in comparison.notes[1]
     assert scanners_grid(comparison).rows[0][3:] == ["33.3%", "50.0%", "3.00", "66.7%", "50.0%"]
+    assert "an app in 2.000 ms" in scanners_grid(comparison).caption
 
 
 def test_a_line_for_each_verdict_by_file_name(compare):
@@ -65,8 +67,8 @@ def test_a_line_for_each_verdict_by_file_name(compare):
         "a.apk,Safe AV,malware,1",
         "a.apk,Other,yes,N/A",
         r"C:\apps\b.apk,safe av,undetected,2",
-        "c.apk,Safe AV,clean,3",
-        "c.apk,Other,yes,",
+        "c.apk,\uff33afe AV.,clean,3",
+        "C.APK,Other,yes,",
         "one/d.apk,Safe AV,malware,4.0E+00",
         "two/d.apk,Safe AV,benign,5",
     )
@@ -74,7 +76,21 @@ def test_a_line_for_each_verdict_by_file_name(compare):
 
 
 def test_row_numbers_serve_a_table_without_names(compare):
-    assert summary(compare("row,AV", "3,1", "4,0")) == [("AV", 1, 1, 1.0, 0.0, 0.0, None)]
+    assert summary(compare("row,AV", "3.0,1", "4.0,0")) == [("AV", 1, 1, 1.0, 0.0, 0.0, None)]
+
+
+def test_a_workbook_reads_like_text(tmp_path):
+    table = table_from(np.eye(3), [1, 1, 0], ["SEND_SMS", "CAMERA", "NFC"])
+    sheet = {"Row": [1, 2, 3], "AV": [True, False, False], "AV seconds": [1.5, 2.5, None]}
+    pl.DataFrame(sheet).write_excel(tmp_path / "scanners.xlsx", position="B3")
+    comparison = compare_scanners(tmp_path / "scanners.xlsx", table, np.ones(3, bool), 1)
+    assert summary(comparison) == [("AV", 2, 1, 0.5, 0.0, 1.0, 2.0)]
+
+
+def test_the_output_of_a_scan_is_one_scanner(compare):
+    lines = f"{A},suspicious,1", f"{B},unflagged,0.3", f"{C},error,", f"{D},unflagged,0"
+    comparison = compare("sha256,verdict,score", *lines)
+    assert summary(comparison) == [("scanners", 2, 1, 0.5, 0.0, 1.0, None)]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +104,8 @@ def test_row_numbers_serve_a_table_without_names(compare):
         (["sha256,AV", f"{A},Trojan.Agent", f"{B},clean"], "'Trojan.Agent' in column 'AV'"),
         (["sha256,remark", f"{A},hello"], "no column of verdicts"),
         (["sha256,AV,AV seconds", f"{A},1,quick"], "plain numbers"),
+        (["sha256,AV", f"{A},yes", f"{B},", f"{D},"], "an empty cell may mean"),
+        (["sha256,scanner,verdict", f"{A},,1"], "names no scanner"),
         (["row,AV", "6,1"], "from 1 to 5"),
     ],
 )

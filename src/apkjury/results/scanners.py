@@ -27,4 +27,6 @@ class Scanner(Record):
 class ScannerComparison(Record):
     matched_by: str
     scanners: tuple[Scanner, ...]
+    detector_seconds_per_app: float
+    """To score an app whose features were already extracted."""
     notes: tuple[str, ...]

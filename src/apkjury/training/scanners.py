@@ -5,13 +5,13 @@ where known, or the columns `scanner`, `verdict` and `seconds`.
 """
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats, Ints
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Ints
 from apkjury.errors import UserError, require
 from apkjury.files import PathLike
 from apkjury.metrics import proportion
@@ -23,136 +23,137 @@ from apkjury.tables.numbers import NumberColumn
 from apkjury.tables.screening import is_label_name
 from apkjury.tables.table import Table
 from apkjury.training.same_apps import columns_named, is_app_column, match_apps
-from apkjury.wording import listed
+from apkjury.wording import counted, listed
 
-_SECONDS = re.compile(r"(.*?)[\W_]+(seconds|secs?|s)\W*", re.IGNORECASE)
-# Beyond the words for labels: those of VirusTotal's reports, and of `apkjury scan`.
-_VERDICTS = (
-    dict.fromkeys(("detected", "flagged", "positive"), "malware")
-    | dict.fromkeys(("undetected", "not detected", "harmless", "unflagged", "negative"), "benign")
-    | dict.fromkeys(("timeout", "confirmed-timeout", "failure", "type-unsupported", "error"), "")
-)
-
-
-@dataclass(frozen=True)
-class _Verdicts:
-    """What one scanner said on each line of the sheet."""
-
-    name: str
-    said: Ints
-    seconds: Floats
+_SECONDS = re.compile(r"(.*?)[\W_]+(seconds|secs?|s)\W*")
+_SCANNER = pl.col("scanner").str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+# Beyond the words for labels: those of VirusTotal, ClamAV and `apkjury scan`.
+_WORDS = {
+    MALWARE: ("detected", "flagged", "positive", "found"),
+    BENIGN: ("undetected", "not detected", "harmless", "unflagged", "negative", "ok", "safe"),
+    UNLABELLED: ("timeout", "confirmed-timeout", "failure", "type-unsupported", "error"),
+}
 
 
-def compare_scanners(sheet: PathLike, table: Table, flagged: Bools) -> ScannerComparison:
-    """Set the scanners of a sheet beside a detector that flagged these rows of a table."""
+def compare_scanners(
+    sheet: PathLike, table: Table, flagged: Bools, seconds: float
+) -> ScannerComparison:
+    """Set the scanners of a sheet beside a detector that took `seconds` to flag these rows."""
     frame = read_frame(sheet)
     with about(sheet):
-        matched_by, lines, rows = match_apps(frame, table)
-        names = columns_named(frame, "scanner", "engine", "product", "antivirus")
-        scanners, ignored = _by_line(frame, names[0]) if names else _by_column(frame)
-        require(
-            scanners,
-            "It has no column of verdicts (malware or benign, 1 or 0) headed by a scanner's name.",
-        )
-        results = tuple(_measure(each, lines, rows, table.labels, flagged) for each in scanners)
+        matched_by, pairs = match_apps(frame, table)
+        require(pairs.height, f"None of its apps is in the table, going by {matched_by}.")
+        verdicts, ignored = _read_verdicts(frame, Path(sheet).stem)
+        known = pairs.filter(table.labels[pairs["row"].to_numpy()] != UNLABELLED)
+        by_scanner = verdicts.group_by(_SCANNER, maintain_order=True)
+        scanners = tuple(_measure(own, known, table.labels, flagged) for _, own in by_scanner)
     notes = [f"These columns hold no scanner's verdicts: {listed(ignored)}."] if ignored else []
-    if strangers := frame.height - len(np.unique(lines)):
-        notes.append(f"{strangers:,} of the scanners' lines name no app of the table.")
-    return ScannerComparison(matched_by, results, tuple(notes))
+    if strangers := frame.height - pairs["line"].n_unique():
+        notes.append(f"The table has no app for {counted(strangers, 'line')} of the scanners.")
+    return ScannerComparison(matched_by, scanners, seconds / len(table), tuple(notes))
 
 
-def _by_line(frame: pl.DataFrame, names: pl.Series) -> tuple[list[_Verdicts], list[str]]:
-    verdicts = columns_named(frame, "verdict", "detected", "result")
-    require(verdicts, f"Beside the column {names.name!r} it needs one called verdict.")
-    said = _verdicts(verdicts[0])
-    seconds = _seconds(next(iter(columns_named(frame, "seconds", "secs")), None), frame.height)
-    spelt = names.cast(pl.String).str.strip_chars().fill_null("").to_list()
-    require(all(spelt), f"A line has no name in the column {names.name!r}.")
-    keys = np.array([name.casefold() for name in spelt])
-    firsts = np.sort(np.unique(keys, return_index=True)[1])
-    return [
-        _Verdicts(spelt[i], np.where(keys == keys[i], said, UNLABELLED), seconds) for i in firsts
-    ], []
+def _read_verdicts(frame: pl.DataFrame, title: str) -> tuple[pl.DataFrame, list[str]]:
+    """A `line`, `scanner`, what it `said` and its `seconds`; and the columns that are ignored."""
+    names = columns_named(frame, "scanner", "engine", "enginename", "product", "antivirus")
+    parts, ignored = ([], []) if names else _by_column(frame)
+    if not parts:
+        cells = columns_named(frame, "verdict", "detected", "result")
+        require(
+            cells,
+            "It has no column of verdicts (malware or benign, 1 or 0), headed by a scanner's name "
+            "or called verdict.",
+        )
+        seconds = next(iter(columns_named(frame, "seconds", "secs")), None)
+        scanner = names[0].cast(pl.String) if names else title
+        parts, ignored = [_verdicts(scanner, cells[0], seconds)], []
+    verdicts = pl.concat(parts)
+    require((verdicts["scanner"].fill_null("") != "").all(), "A line names no scanner.")
+    require(
+        (verdicts["said"] == BENIGN).any() or not verdicts["said"].has_nulls(),
+        "No verdict is benign, so an empty cell may mean that or no verdict at all. Fill those "
+        "cells with undetected, or with timeout where a scanner gave none.",
+    )
+    return verdicts, ignored
 
 
-def _by_column(frame: pl.DataFrame) -> tuple[list[_Verdicts], list[str]]:
-    columns = {c.name.strip().casefold(): c for c in frame if not is_app_column(c.name)}
-    timings = {
-        match[1]: columns[name]
+def _by_column(frame: pl.DataFrame) -> tuple[list[pl.DataFrame], list[str]]:
+    columns = {c.name.strip().lower(): c for c in frame if not is_app_column(c.name)}
+    timed = {
+        match[1]: name
         for name in columns
         if (match := _SECONDS.fullmatch(name)) and match[1] in columns
     }
-    timed = {cells.name for cells in timings.values()}
-    scanners, ignored = [], []
-    for key, cells in columns.items():
-        if cells.name in timed:
-            continue
-        if is_label_name(cells.name) or not any(map(_is_verdict, _commonest(cells))):
-            ignored.append(cells.name)
-        else:
-            seconds = _seconds(timings.get(key), frame.height)
-            scanners.append(_Verdicts(cells.name.strip(), _verdicts(cells), seconds))
-    return scanners, ignored
+    timings = {scanner: columns.pop(name) for scanner, name in timed.items()}
+    scanners = {name: cells for name, cells in columns.items() if _holds_verdicts(cells)}
+    return (
+        [_verdicts(cells.name, cells, timings.get(name)) for name, cells in scanners.items()],
+        [cells.name for name, cells in columns.items() if name not in scanners],
+    )
 
 
-def _commonest(cells: pl.Series) -> list[str]:
-    """A scanner's column has a verdict among these, even if the rest name malware families."""
-    counts = cells.cast(pl.String).drop_nulls().alias("").value_counts(sort=True)
-    return list(counts[""].head(20))
+def _holds_verdicts(cells: pl.Series) -> bool:
+    """A scanner has a verdict among its commonest cells, even if the rest name malware families."""
+    is_count = cells.dtype.is_numeric() and not cells.cast(pl.Float64).is_in([0.0, 1.0]).all()
+    commonest = cells.cast(pl.String).drop_nulls().alias("").value_counts(sort=True)[""].head(20)
+    said = (_meaning(text) in (MALWARE, BENIGN) for text in commonest)
+    return not (is_label_name(cells.name) or is_count) and any(said)
 
 
-def _parse(cells: Iterable[str | None]) -> Ints:
-    text = pl.Series("verdict", cells, pl.String).str.strip_chars().str.to_lowercase()
-    return parse_labels(text.replace(_VERDICTS))
-
-
-def _is_verdict(value: str, also_blank: bool = False) -> bool:
+@lru_cache
+def _meaning(text: str) -> int | None:
+    """None where it is not clear."""
+    for said, words in _WORDS.items():
+        if " ".join(text.lower().split()) in words:
+            return said
     try:
-        return bool(_parse([value])[0] != UNLABELLED) or also_blank
+        return int(parse_labels(pl.Series("verdict", [text]))[0])
     except UserError:
-        return False
+        return None
 
 
-def _verdicts(cells: pl.Series) -> Ints:
-    text = cells.cast(pl.String)
-    try:
-        return _parse(text)
-    except UserError:
-        values = text.drop_nulls().unique(maintain_order=True)
-        unclear = next(value for value in values if not _is_verdict(value, also_blank=True))
-        raise UserError(
-            f"It is not clear what {unclear!r} in column {cells.name!r} means. Write malware or "
-            "benign, or nothing where a scanner gave no verdict; or remove the column."
-        ) from None
+def _verdicts(
+    scanner: pl.Series | str, cells: pl.Series, seconds: pl.Series | None
+) -> pl.DataFrame:
+    text, meanings = cells.cast(pl.String).str.strip_chars().replace("", None), {}
+    for value in text.drop_nulls().unique(maintain_order=True):
+        meanings[value] = _meaning(value)
+        require(
+            meanings[value] is not None,
+            f"It is not clear what {value!r} in column {cells.name!r} means. Write malware or "
+            "benign, or nothing where a scanner gave no verdict; or remove the column.",
+        )
+    said = text.replace_strict(meanings, default=None, return_dtype=pl.Int8).to_frame("said")
+    return said.with_row_index("line").with_columns(
+        scanner=pl.lit(scanner).str.strip_chars(), seconds=_seconds(seconds)
+    )
 
 
-def _seconds(cells: pl.Series | None, lines: int) -> Floats:
-    if cells is None or cells.null_count() == lines:
-        return np.full(lines, np.nan)
+def _seconds(cells: pl.Series | None) -> pl.Expr:
+    if cells is None:
+        return pl.lit(None, pl.Float64)
     column = NumberColumn(cells)
     require(not column.counts[1], f"The column {cells.name!r} must hold plain numbers.")
     seconds = column.values(None)
     require(not (seconds < 0).any(), f"The column {cells.name!r} holds a negative time.")
-    return seconds
+    return pl.lit(pl.Series(seconds, dtype=pl.Float64, nan_to_null=True))
 
 
-def _measure(scanner: _Verdicts, lines: Ints, rows: Ints, labels: Ints, flagged: Bools) -> Scanner:
-    counted = (scanner.said[lines] != UNLABELLED) & (labels[rows] != UNLABELLED)
-    lines, rows = lines[counted], rows[counted]
-    said = np.full(len(labels), UNLABELLED)
-    said[rows] = scanner.said[lines]
-    if (differs := said[rows] != scanner.said[lines]).any():
+def _measure(own: pl.DataFrame, pairs: pl.DataFrame, labels: Ints, flagged: Bools) -> Scanner:
+    name, judged = own["scanner"][0], own.filter(pl.col("said") != UNLABELLED).join(pairs, "line")
+    apps = judged.select("row", "said").unique()
+    if twice := apps.filter(pl.col("row").is_duplicated())["row"].to_list():
         raise UserError(
-            f"{scanner.name} has two different verdicts for the app in row "
-            f"{rows[differs][0] + 1:,} of the table. Keep one."
+            f"{name} has two different verdicts for the app in row {min(twice) + 1:,} of the "
+            "table. Keep one."
         )
-    malware, benign = ((said != UNLABELLED) & (labels == label) for label in (MALWARE, BENIGN))
+    rows, said = apps["row"].to_numpy(), apps["said"].to_numpy()
+    classes = labels[rows] == MALWARE, labels[rows] == BENIGN
 
     def rates(flags: Bools) -> Rates:
-        hits, false = (proportion(int(flags[c].sum()), int(c.sum())) for c in (malware, benign))
+        hits, false = (proportion(int(flags[c].sum()), int(c.sum())) for c in classes)
         return Rates(*hits, *false)
 
-    seconds = scanner.seconds[np.unique(lines)]
-    mean = None if np.isnan(seconds).all() else float(np.nanmean(seconds))
-    sizes = int(malware.sum()), int(benign.sum())
-    return Scanner(scanner.name, *sizes, rates(said == MALWARE), rates(flagged), mean)
+    malware, benign = np.sum(classes, axis=1).tolist()
+    seconds = judged.unique("line").sort("line").select(pl.mean("seconds")).item()
+    return Scanner(name, malware, benign, rates(said == MALWARE), rates(flagged[rows]), seconds)

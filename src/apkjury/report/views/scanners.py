@@ -19,9 +19,12 @@ def scanners_grid(comparison: ScannerComparison) -> Grid:
     ]
     caption = (
         f"Each line counts the apps that its scanner judged, matched by {comparison.matched_by}. "
-        "The last two columns are this detector's on those same apps."
+        "The last two columns are this detector's on those same apps. It scored an app in "
+        f"{comparison.detector_seconds_per_app * 1000:.3f} ms from the table; reading the app's "
+        "file takes longer, and `apkjury scan --report` times both."
     )
-    return Grid("Other scanners", [*columns, "Ours detects", "Ours false"], rows, caption)
+    ours = ["Ours detects", "Our false positives"]
+    return Grid("Other scanners", [*columns, *ours], rows, caption)
 
 
 def _percentages(rates: Rates) -> list[str]:
