@@ -1,7 +1,9 @@
-from datetime import datetime
+from datetime import date, datetime
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from apkjury.errors import UserError
 from apkjury.tables.dates import parse_dates, row_dates
@@ -18,7 +20,9 @@ from apkjury.tables.dates import parse_dates, row_dates
         ["1 February 2024", "Monday, 25th Dec 2023"],
         ["Feb 1, 2024", "25-Dec-23"],
         ["2024-02-01T02:30:00+02:30", "2023-12-25 00:00:00.000Z"],
-        ["2/1/2024 12:00 AM", "12/24/2023 7:00 PM -0500"],
+        ["2/1/2024 12:00 AM", "12/25/2023 11:00 p.m. -0500"],
+        ["Thu Feb  1 14:02:11 UTC 2024", "20231225T140211Z"],
+        ["45323,5", "45285,99"],
         [20240201, 20231225],
         [1706745600, 1703462400],
         [1706745600000, 1703462400000],
@@ -27,12 +31,12 @@ from apkjury.tables.dates import parse_dates, row_dates
 )
 def test_spellings(cells):
     dates = parse_dates(pl.Series([*cells, None])).tolist()
-    assert dates == [datetime(2024, 2, 1), datetime(2023, 12, 25), None]
+    assert dates == [date(2024, 2, 1), date(2023, 12, 25), None]
 
 
 @pytest.mark.parametrize("cell", [2024, 2024.0, "2024-01", "Jan 2024", "01/2024"])
 def test_a_year_or_month_is_its_first_day(cell):
-    assert parse_dates(pl.Series([cell])).tolist() == [datetime(2024, 1, 1)]
+    assert parse_dates(pl.Series([cell])).tolist() == [date(2024, 1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +46,11 @@ def test_a_year_or_month_is_its_first_day(cell):
         (["25/12/2023", "12/25/2023"], "data row 2"),
         (["2024-01-01", "2024-02-30"], "'2024-02-30' in data row 2, which is no date"),
         (["soon"], "no date"),
+        (["Mar-24"], "no date"),
+        (["14:02"], "no date"),
+        ([7], "no date"),
+        ([202403], "no date"),
+        (["24/03/25", "23/11/02"], "ambiguous"),
     ],
 )
 def test_unclear_dates(cells, message):
@@ -49,10 +58,23 @@ def test_unclear_dates(cells, message):
         parse_dates(pl.Series("seen", cells))
 
 
+@given(
+    st.lists(st.datetimes(datetime(2008, 1, 1), datetime(2030, 1, 1)), min_size=1),
+    st.sampled_from(["%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d-%b-%y"]),
+)
+def test_a_column_is_read_rightly_or_called_ambiguous(moments, form):
+    cells = pl.Series([moment.strftime(form) for moment in moments])
+    try:
+        assert parse_dates(cells).tolist() == [moment.date() for moment in moments]
+    except UserError as error:
+        assert "ambiguous" in str(error)
+        assert max(moment.day for moment in moments) <= 12
+
+
 def test_choosing_the_column(load):
-    assert row_dates(load("Year,dex_date,a,y\n2020,2020-03-04,1,1\n"))[0] == datetime(2020, 3, 4)
+    assert row_dates(load("Year,dex_date,a,y\n2020,2020-03-04,1,1\n"))[0] == date(2020, 3, 4)
     table = load("first_seen,last_seen,a,y\n2020-01-02,2021-03-04,1,1\n")
-    assert row_dates(table, "LAST_SEEN")[0] == datetime(2021, 3, 4)
+    assert row_dates(table, "LAST_SEEN")[0] == date(2021, 3, 4)
     with pytest.raises(UserError, match="several columns of dates: first_seen, last_seen"):
         row_dates(table)
     with pytest.raises(UserError, match="no column of dates"):

@@ -18,7 +18,7 @@ from apkjury.tables.memory import table_from
 
 TINY = float(np.float32(1.25e-11))
 FRAME = {
-    "seen": [datetime.datetime(2024, 1, day) for day in (1, 2, 3)],
+    "seen": [datetime.datetime(2024, 1, day, 9) for day in (1, 2, 3)],
     "SEND_SMS": [True, False, True],
     "CAMERA": ["no", "yes", None],
     "size": [TINY, None, -3.0],
@@ -34,7 +34,7 @@ def check(columns):
         assert columns(table) == EXPECTED
         assert table.labels.tolist() == [1, 0, -1]
         assert table.extras["id"].to_list() == FRAME["id"]
-        assert row_dates(table).tolist() == FRAME["seen"]
+        assert row_dates(table).tolist() == [moment.date() for moment in FRAME["seen"]]
         assert "Read 2 missing cells as 0, in CAMERA, size." in table.notes[-1]
 
     return same_as_frame
@@ -84,6 +84,8 @@ def test_workbooks_that_are_refused(tmp_path, saved):
         load_table(path)
     with pytest.raises(UserError, match="cut off"):
         load_table(saved(path.read_bytes()[:-99]))
+    with pytest.raises(UserError, match="Several columns are named a"):
+        load_table(write_book(path, {"Apps": (0, [["a", "a", "class"], [1, 0, 1]])}))
     rows = [["size", "class"], *[[1, 0]] * 1500, ["big", 1]]
     with pytest.raises(UserError, match="'big' in data row 1501"):
         load_table(write_book(path, {"Apps": (0, rows)}))

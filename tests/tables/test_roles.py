@@ -94,6 +94,7 @@ def test_content_gives_away_what_names_do_not():
     labels, flags = np.arange(60) % 2, random.integers(2, size=60)
     frame = {
         "lfd": random.permutation(60) + 1,
+        "pos": 3 * np.arange(60),
         "when": 1_700_000_000 + 86_400 * random.integers(99, size=60),
         "oracle": 1 - labels,
         "remark": ["fine", "odd"] * 30,
@@ -105,7 +106,8 @@ def test_content_gives_away_what_names_do_not():
     table = table_from(pl.DataFrame(frame))
     assert [feature.spelling for feature in table.features] == ["SEND_SMS", "url", "bytes"]
     assert table.notes == (
-        "Not used as features: lfd (identifiers); when (dates); oracle (verdicts); remark (text).",
+        "Not used as features: lfd, pos (identifiers); when (dates); oracle (verdicts); "
+        "remark (text).",
     )
 
 

@@ -1,8 +1,10 @@
 """CSV and TSV as people save them, and as they go wrong."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import zipfile
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import settings as with_settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from apkjury.errors import UserError
 from apkjury.tables import cells, sheet, streams
@@ -56,6 +59,12 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
     "separator after each row": CLEAN.replace("\n", ",\n"),
     "totals": CLEAN + "Total,2,2,1570.75,\n",
+    "remarks": CLEAN + "Total,2,2,1570.75,\n,,,,\nSource: our lab,,,,\nAs of May,,,,\n",
+    "currency": CLEAN.replace("1250.5", '"$1,250.50"').replace("320", "320 €"),
+    "ja and nein": flags("Ja", "nein"),
+    "blank lines": CLEAN.replace("\n", "\r\r\n"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(EUROPEAN.encode("utf-16")),
     "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.split()),
     "true and false": flags("TRUE", "FALSE"),
     "yes and no": flags("Yes", "no"),
@@ -90,6 +99,9 @@ FAULTS = {
     "point or thousands": ("size;class\n1.250;1\n320;0\n", "'1.250' in data row 1.*ambiguous"),
     "comma or thousands": ("size\tclass\n1,250\t1\n320\t0\n", "ambiguous"),
     "no header": ("0,1,0,1\n1,1,0,0\n", "no header"),
+    "one column": ('"a,b,class"\n"1,0,1"\n', "All its cells are in one column"),
+    "OpenDocument": (zipped(content_xml="x"), "Save it as .xlsx"),
+    "short row after blank lines": ("a,class\n\n\n1,0\n\n1\n", "Line 6 has 1 cell"),
     "no rows": ("a,b,class\n", "no rows"),
     "nothing": ("", "empty"),
     "no features": ("sha256,class\nab,1\n", "None of its columns is a feature"),
@@ -185,14 +197,50 @@ def test_a_table_of_words_for_0_and_1(load, columns):
     assert table.labels.tolist() == [0, 1]
 
 
-@pytest.mark.parametrize(("separator", "cell"), [(",", "1"), ("\t", "0,5"), (";", "0,5")])
-@pytest.mark.parametrize("rows", [1, 20])
-def test_a_wide_header_of_methods_does_not_mislead_the_sniffer(load, separator, cell, rows):
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("title", ["", "Our apps\nMade: 3 May, 2024\nBy A, B; C\n"])
+@pytest.mark.parametrize(("rows", "width"), [(1, 5), (1, 100), (20, 5)])
+def test_titles_methods_and_decimal_commas_hide_no_separator(load, separator, title, rows, width):
     text = io.StringIO()
-    names = [f"Landroid/app/C{index};->run" for index in range(100)]
-    lines = [[*names, "class"], *[[cell] * 100 + ["S"]] * rows]
+    names = [f"Landroid/app/C{index};->run" for index in range(width)]
+    lines = [[*names, "class"], *[["0,5"] * width + ["S"]] * rows]
     csv.writer(text, delimiter=separator).writerows(lines)
-    assert load(text.getvalue()).values.shape == (rows, 100)
+    assert load(title + text.getvalue()).values.toarray().tolist() == [[0.5] * width] * rows
+
+
+@given(
+    arrays(np.int64, (30, 3), elements=st.integers(-(10**6), 10**6)),
+    st.sampled_from(["{:.2f}", "{:,.2f}"]),
+    st.sampled_from([".,", ",.", ", ", ".'"]),
+    st.sampled_from(["-{}", "({})", "{}-", "\u2212{}"]),
+    st.sampled_from(",;\t"),
+)
+def test_decimals_however_spelled(tmp_path_factory, cents, form, marks, negative, separator):
+    def spelled(number):
+        digits = form.format(abs(number)).translate(str.maketrans(".,", marks))
+        return negative.format(digits) if number < 0 else digits
+
+    numbers, path = (cents + 0.5).round() / 100, tmp_path_factory.getbasetemp() / "decimals.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        rows = [["CAMERA", "NFC", "SEND_SMS"], *([*map(spelled, row)] for row in numbers)]
+        csv.writer(file, delimiter=separator).writerows(rows)
+    assert np.array_equal(load_table(path, labelled=False).values.toarray(), np.float32(numbers))
+
+
+def test_thousands_follow_the_decimal_commas_of_the_first_rows(load, columns):
+    table = load("a;b;class\n" + "0,25;1,5;1\n" * 20 + "1.250;1,250;0\n")
+    assert [values[-1] for values in columns(table).values()] == [1250, 1.25]
+
+
+def test_totals_need_no_name_below_many_rows(load):
+    table = load("a,b,c\n" + "1,0,1\n0,1,1\n" * 10 + "10,10,20\n", labelled=False)
+    assert table.values.sum() == 40
+    assert table.notes == ("table.csv: Skipped the last row, which holds totals.",)
+
+
+def test_an_app_without_features_is_no_remark(load):
+    assert len(load("name,a,b\n" + "A b,1,\nC d,,1\n" * 9 + "Empty app,,\n", labelled=False)) == 19
+    assert len(load("name,a,b\nA b,1,0\nC d,0,1\nEmpty app,0,0\n", labelled=False)) == 3
 
 
 def test_an_app_called_total_stays(load):

@@ -1,4 +1,4 @@
-"""Weka's ARFF, dense and sparse."""
+"""Weka's ARFF, dense and sparse. SciPy's reader takes neither sparse rows nor string attributes."""
 
 import re
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
-"""The date of each row, however it is spelled."""
+"""The day of each row, however it is spelled."""
 
+import re
+from datetime import date, datetime
 from typing import TypeAlias
 
 import numpy as np
@@ -7,42 +9,21 @@ import polars as pl
 from numpy.typing import NDArray
 
 from apkjury.errors import UserError, require
-from apkjury.tables.numbers import MISSING, as_text
+from apkjury.tables.numbers import MISSING, as_text, cell_of
 from apkjury.tables.screening import role_by_name
 from apkjury.tables.table import Table
 from apkjury.wording import listed
 
 Dates: TypeAlias = NDArray[np.datetime64]
 
-_MOMENT = pl.Datetime("ms")
-_CLOCK = (
-    r"(?i)[ T,]+(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,]\d+)?)?\s*(?<half>[ap]m)?"
-    r"\s*(?:z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?$"
-)
-# Each spelling with its format, once every separator has become a hyphen.
-_SPELLINGS = (
-    (r"^\d{4}-\d\d?-\d\d?$", "%Y-%m-%d"),
-    (r"^(19|20)\d{6}$", "%Y%m%d"),
-    (r"^\d{4}-[a-z]{3}-\d\d?$", "%Y-%b-%d"),
-    (r"^\d\d?-[a-z]{3}-\d{4}$", "%d-%b-%Y"),
-    (r"^\d\d?-[a-z]{3}-\d\d$", "%d-%b-%y"),
-    (r"^[a-z]{3}-\d\d?-\d{4}$", "%b-%d-%Y"),
-)
-_TIDYING = (
-    (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+", ""),
-    (r"(\d)(st|nd|rd|th)\b", "$1"),
-    (r"([a-z]{3})[a-z]+", "$1"),
-    (r"[\s/.,-]+", "-"),
-    (r"^((19|20)\d\d)(-0)?$", "$1-1"),
-    (r"^(\d{4}-\d\d?)$", "$1-1"),
-    (r"^([a-z]{3}|\d\d?)-(\d{4})$", "$2-$1-1"),
-)
-# Numbers that are dates: their range, milliseconds for each unit, and the count at 1970.
-_COUNTS = ((25_569, 73_050, 86_400_000, 25_569), (1e8, 4.2e9, 1000, 0), (1e11, 4.2e12, 1, 0))
+_CLOCK = r"[ t]\d\d?:\d\d(:\d\d([.,]\d+)?)?"
+_DAY_OR_MONTH_FIRST = re.compile(r"(?:[a-z]+\W+)?(\d\d?)([-/. ]) ?(\d\d?)[-/. ] ?(\d+)")
+# A spreadsheet's day numbers, and Unix times: their range, how many make a day, and 1970's count.
+_COUNTS = ((25_569, 73_050, 1, 25_569), (1e8, 4.2e9, 86_400, 0), (1e11, 4.2e12, 86_400_000, 0))
 
 
 def row_dates(table: Table, column: str | None = None) -> Dates:
-    """Each row's date, or NaT where the cell is empty. By default, from the one date column."""
+    """Each row's day, or NaT where the cell is empty. By default, from the one date column."""
     columns = {name.lower(): name for name in table.extras.columns}
     if column is not None:
         name = column if column in table.extras.columns else columns.get(column.lower())
@@ -71,71 +52,64 @@ def _looks_dated(cells: pl.Series) -> bool:
 
 
 def parse_dates(cells: pl.Series) -> Dates:
-    """Dates in UTC, to the second. Where day and month could be swapped, that is an error."""
+    """Each cell's day as it is written, without time or zone. A doubtful order is an error."""
     if cells.dtype in (pl.Date, pl.Datetime):
-        return cells.cast(_MOMENT).to_numpy().astype("datetime64[s]")
+        return cells.cast(pl.Date).to_numpy()
     text = as_text(cells).str.strip_chars().str.to_lowercase().replace(list(MISSING), None)
-    day = text.str.replace(_CLOCK, "")
-    for pattern, replacement in _TIDYING:
-        day = day.str.replace_all(pattern, replacement)
-    readings = [_read(day, *spelling) for spelling in _SPELLINGS]
-    dates = pl.select(pl.coalesce(*readings, _day_and_month(day, cells)) + _time_of_day(text))
-    moments = pl.select(pl.coalesce(dates.to_series(), *_counted(text))).to_series()
-    if (unread := (moments.is_null() & text.is_not_null()).arg_true()).len():
-        raise UserError(f"{_cell(cells, unread[0])}, which is no date. Write it as 2024-01-31.")
-    return moments.to_numpy().astype("datetime64[s]")
+    counted = _counted(text)
+    # dateutil takes 50 microseconds a cell. Without their clocks, few cells are distinct.
+    text = text.str.replace(_CLOCK, " 12:00").str.replace(r"^(\d+)[.,]0$", "$1")
+    text = text.set(counted.is_not_null(), None)
+    spellings = text.drop_nulls().unique(maintain_order=True).to_list()
+
+    def refuse(spelling: str, fault: str) -> UserError:
+        cell = cell_of(cells, text.index_of(spelling) or 0)
+        return UserError(f"{cell}, which {fault}. Write dates as 2024-01-31.")
+
+    day_first, doubtful = _order(spellings)
+    if doubtful:
+        raise refuse(doubtful, "is ambiguous: the column does not show the order of its parts")
+    days = {}
+    for spelling in spellings:
+        days[spelling] = _day(spelling, day_first)
+        if days[spelling] is None:
+            raise refuse(spelling, "is no date")
+    spelled = text.replace_strict(days, default=None, return_dtype=pl.Date)
+    return pl.select(pl.coalesce(counted, spelled)).to_series().cast(pl.Date).to_numpy()
 
 
-def _read(day: pl.Series, pattern: str, form: str) -> pl.Series:
-    fitting = pl.select(pl.when(day.str.contains(pattern)).then(day)).to_series()
-    return fitting.str.to_date(form, strict=False).cast(_MOMENT)
+def _day(spelling: str, day_first: bool) -> date | None:
+    from dateutil.parser import parse  # seldom needed
+
+    day_first = day_first and bool(_DAY_OR_MONTH_FIRST.match(spelling))
+    if re.fullmatch(r"\d{6}", spelling):  # 202403, or 240305, or 050324
+        return None
+    try:
+        day = parse(spelling.upper(), default=datetime.min, dayfirst=day_first, ignoretz=True)
+    except (ValueError, OverflowError):
+        return None
+    return day.date() if day.year >= 1900 else None
 
 
-def _day_and_month(day: pl.Series, cells: pl.Series) -> pl.Series:
-    """Dates such as 01/02/2024, in the order that the column's other dates allow."""
-    day = day.str.replace(r"^(\d\d?-\d\d?)-([0-6]\d)$", "${1}-20$2")
-    day = day.str.replace(r"^(\d\d?-\d\d?)-(\d\d)$", "${1}-19$2")
-    day_first, month_first = (
-        _read(day, r"^\d\d?-\d\d?-\d{4}$", form) for form in ("%d-%m-%Y", "%m-%d-%Y")
-    )
-    only_day = (day_first.is_not_null() & month_first.is_null()).any()
-    only_month = (month_first.is_not_null() & day_first.is_null()).any()
+def _order(spellings: list[str]) -> tuple[bool, str | None]:
+    """Whether dates such as 01/02/2024 have the day first, and one that leaves this in doubt."""
+    found = [match for match in map(_DAY_OR_MONTH_FIRST.match, spellings) if match]
+    if not found:
+        return False, None
+    first, second, last = (np.array([int(match[part]) for match in found]) for part in (1, 3, 4))
+    # Days vary more than years, so 24/03/05 and 24/03/25 may well start with the year.
+    if last.max() <= 31 and second.max() <= 12 and np.ptp(first) < np.ptp(last):
+        return False, found[0].string
     # Nobody writes the month first with dots.
-    dotted = as_text(cells.filter(day_first.is_not_null())).str.contains(r"^\s*\d+\.").all()
-    if only_month != only_day or (dotted and not only_month):
-        return month_first if only_month else day_first
-    if (unsure := (day_first != month_first).arg_true()).len():
-        raise UserError(
-            f"{_cell(cells, unsure[0])}, which is ambiguous: the day or the month could come "
-            "first. Write the dates as 2024-01-31."
-        )
-    return day_first
+    day_first = first.max() > 12 or (second.max() <= 12 and all(m[2] == "." for m in found))
+    unsure = second > 12 if day_first else (first != second) & (second.max() <= 12)
+    return bool(day_first), found[unsure.argmax()].string if unsure.any() else None
 
 
-def _time_of_day(text: pl.Series) -> pl.Expr:
-    parts = text.str.extract_groups(_CLOCK).struct.unnest()
-
-    def part(name: str) -> pl.Expr:
-        return pl.lit(parts[name]).cast(pl.Int64).fill_null(0)
-
-    afternoon = (parts["half"] == "pm").cast(pl.Int64)
-    hour = pl.coalesce(part("hour") % 12 + 12 * afternoon, part("hour"))
-    east = pl.when(parts["sign"] == "-").then(-1).otherwise(1)
-    minutes = 60 * hour + part("minute") - east * (60 * part("zone_hour") + part("zone_minute"))
-    return pl.duration(minutes=minutes, seconds=part("second"), time_unit="ms")
-
-
-def _counted(text: pl.Series) -> list[pl.Expr]:
-    """A spreadsheet's day numbers, and Unix times in seconds or milliseconds."""
-    number = pl.lit(text.cast(pl.Float64, strict=False))
-    return [
-        ((pl.when(number.is_between(low, high)).then(number) - origin) * unit)
-        .round()
-        .cast(pl.Int64)
-        .cast(_MOMENT)
-        for low, high, unit, origin in _COUNTS
+def _counted(text: pl.Series) -> pl.Series:
+    number = pl.lit(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
+    days = [
+        pl.when(number.is_between(low, high)).then(number // day - origin)
+        for low, high, day, origin in _COUNTS
     ]
-
-
-def _cell(cells: pl.Series, row: int) -> str:
-    return f"Column {cells.name!r} holds {str(cells[row])[:60]!r} in data row {row + 1}"
+    return pl.select(pl.coalesce(days).cast(pl.Int32).cast(pl.Date)).to_series()

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,7 @@ from apkjury.tables.streams import Content, Text
 from apkjury.tables.tokenizer import tokenize
 from apkjury.wording import counted
 
-SEPARATORS = [",", ";", "\t", "|"]
-SNIFFED_LINES, SNIFFED_LINE = 16, 400
+SEPARATORS = "\t;|,"  # the earlier wins a tie, since numbers can hold commas
 
 
 def read_delimited(content: Content, wanted: Wanted) -> Sheet:
@@ -62,16 +61,19 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
 
 
 def _separator(head: str) -> str:
-    # A wide header alone would mislead: every method's name holds a semicolon.
-    lines = [line[:SNIFFED_LINE] for line in head.split("\n", 200)[:200] if line.strip()]
-    rows = "".join(lines[len(lines) // 2 :])
-    if len(present := [separator for separator in SEPARATORS if separator in rows]) == 1:
-        return present[0]
-    import clevercsv  # takes 0.15 s to import, so only where there is a choice
+    """The separator that gives the longest run of equally wide rows: a header and its data.
 
-    sample = "\n".join(lines[:SNIFFED_LINES]).replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample or ",", delimiters=SEPARATORS)
-    return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
+    `csv.Sniffer` fails below a title. CleverCSV does not, but its import takes 0.15 s, which would
+    add a third to the time of loading a small table.
+    """
+    lines = [line for line in head.split("\n", 200)[:200] if line.strip()][:ROWS_SEARCHED]
+
+    def longest_run(separator: str) -> tuple[int, int]:
+        widths = map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        runs = ((len(list(run)), width) for width, run in groupby(widths) if width > 1)
+        return max(runs, default=(0, 0))
+
+    return max(SEPARATORS, key=longest_run)
 
 
 def _rows(
@@ -111,9 +113,13 @@ def _without_line(parts: Iterable[str], line: str, counts: list[int]) -> Iterato
 def _blocks(
     parts: Iterable[str], text: Text, separator: str, width: int, line: int
 ) -> Iterator[Block]:
+    """Python's `csv` takes the blocks that the tokenizer cannot, and finds any line at fault."""
     for lines in parts:
-        if block := tokenize(lines, separator, width):
-            line += lines.count("\n") if '"' in lines else block.rows
+        block = tokenize(lines, separator, width)
+        if not block and '"' not in lines:
+            block = tokenize(re.sub("\n\n+", "\n", lines).lstrip("\n"), separator, width)
+        if block:
+            line += lines.count("\n")
             yield block
         else:
             rows = list(_rows(lines, text, separator, line, strict=True))

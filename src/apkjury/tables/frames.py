@@ -10,10 +10,11 @@ from apkjury.files import PathLike
 from apkjury.tables.about import about
 from apkjury.tables.arff import is_arff, read_arff
 from apkjury.tables.delimited import read_delimited
+from apkjury.tables.footer import without_footer
 from apkjury.tables.numbers import Mark, NumberColumn
 from apkjury.tables.parquet import read_parquet
 from apkjury.tables.screening import is_identifier
-from apkjury.tables.sheet import Sheet, Wanted, without_totals
+from apkjury.tables.sheet import Sheet, Wanted
 from apkjury.tables.streams import Content
 from apkjury.wording import listed
 
@@ -36,7 +37,7 @@ def read_sheet(content: Content, wanted: Wanted) -> Sheet:
         sheet = read_workbook(content.whole(), wanted)
     else:
         sheet = (read_arff if is_arff(content) else read_delimited)(content, wanted)
-    return without_totals(replace(sheet, notes=content.notes + sheet.notes))
+    return without_footer(replace(sheet, notes=content.notes + sheet.notes))
 
 
 def read_frame(path: PathLike) -> pl.DataFrame:

@@ -24,7 +24,8 @@ def set_aside(table: Table, column: str) -> Table:
     )
     assert index is not None
     name = table.features[index].spelling
-    cells = pl.Series(name, [f"{name} {v:.9g}" for v in table.values[:, [index]].toarray().flat])
+    numbers = pl.Series(table.values[:, [index]].toarray().ravel())
+    cells = (f"{name} " + numbers.cast(pl.String).str.strip_suffix(".0")).alias(name)
     rest = table.keep(np.delete(np.arange(len(table.features)), index))
     extras = pl.DataFrame([*table.extras, cells])
     return replace(rest, extras=extras, complete=table.complete)

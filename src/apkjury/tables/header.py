@@ -9,6 +9,7 @@ from apkjury.tables.numbers import FALSE, TRUE
 
 ROWS_SEARCHED, COLUMNS_SEARCHED = 40, 100
 _VALUE = re.compile(rf"[+-]?[\d.,]+(e[+-]?\d+)?|{'|'.join(TRUE[:2] + FALSE[:2])}", re.IGNORECASE)
+_UNSPLIT = re.compile(r"\w[,;\t]\w|^(\S+ +){4}")
 _IN_TITLE = re.compile(r"^#.|^\d|:$")
 
 
@@ -27,6 +28,11 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
         names = list(cells.values())
         named = len(names) + (0 not in cells and len(names) == used - 1)  # as pandas' index
         if named >= used or (2 * named > used and not _is_title(names, len(rows[index]) < length)):
+            require(
+                used > 1 or not _UNSPLIT.search(names[0]),
+                f"All its cells are in one column: {names[0][:40]!r}. Save it with a column for "
+                "each, or with commas between them.",
+            )
             require(
                 not _is_data(names),
                 f"It has no header: row {index + 1} holds values. Features go by name, so add a "

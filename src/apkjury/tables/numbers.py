@@ -12,8 +12,20 @@ from apkjury.errors import UserError
 
 Mark: TypeAlias = Literal[".", ","]
 
-TRUE = ("true", "yes", "t", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
-FALSE = ("false", "no", "f", "n", "falsch", "faux", "falso")
+TRUE: tuple[str, ...] = (
+    "true",
+    "yes",
+    "t",
+    "y",
+    "wahr",
+    "vrai",
+    "verdadero",
+    "verdadeiro",
+    "vero",
+    "истина",
+)
+TRUE += ("ja", "oui", "si", "sí", "sì", "sim")
+FALSE = ("false", "no", "f", "n", "falsch", "faux", "falso", "ложь", "nein", "non", "não", "nao")
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
 NO_NUMBER = np.inf
 """Stands for a cell that holds something, but no number that float32 can hold."""
@@ -21,6 +33,7 @@ NO_NUMBER = np.inf
 _WORDS = dict.fromkeys(TRUE, 1.0) | dict.fromkeys(FALSE, 0.0) | dict.fromkeys(MISSING, np.nan)
 _LARGEST = float(np.finfo(np.float32).max)
 _GROUPING: dict[Mark, str] = {".": r"[,\s'\u{2019}]", ",": r"[.\s'\u{2019}]"}
+_NEGATIVE = r"^(?:\u{2212}(.+)|\((.+)\)|(.+)-)$"
 _POINT_OR_THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$"
 _SURE_DECIMAL = re.compile(r"(?!-?[1-9]\d{0,2}[.,]\d{3}$)-?\d+(?P<mark>[.,])\d+")
 
@@ -71,8 +84,16 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String)
 
 
+def cell_of(cells: pl.Series, row: int) -> str:
+    """The start of a message about one cell."""
+    return f"Column {cells.name!r} holds {str(cells[int(row)])[:60]!r} in data row {row + 1}"
+
+
 class NumberColumn:
-    """A column read under both conventions, `1,234.5` and `1.234,5`."""
+    """A column read under both conventions, `1,234.5` and `1.234,5`.
+
+    Polars reads neither with its thousands marks, and must be told the decimal mark.
+    """
 
     def __init__(self, cells: pl.Series) -> None:
         typed = cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)
@@ -83,7 +104,8 @@ class NumberColumn:
             self._readings = {mark: self._read(mark, plain) for mark in _GROUPING}
 
     def _read(self, mark: Mark, plain: Floats) -> Floats:
-        text = self.cells.fill_null("").str.strip_chars().str.replace("\u2212", "-", literal=True)
+        text = self.cells.fill_null("").str.replace(r"\s*\p{Sc}\s*", "").str.strip_chars()
+        text = text.str.replace(_NEGATIVE, "-$1$2$3")
         group = _GROUPING[mark]
         whole = rf"([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)"
         fits = text.str.contains(rf"^[+-]?{whole}([{mark}]\d+)?([eE][+-]?\d+)?\s?%?$")
@@ -119,18 +141,14 @@ class NumberColumn:
         values = self._readings[mark or "."]
         if (unread := np.flatnonzero(np.isinf(values))).size:
             raise UserError(
-                f"{self._cell(unread[0])}, which is not a finite number. Mend that cell, or leave "
-                "the column out with --drop."
+                f"{cell_of(self.cells, unread[0])}, which is not a finite number. Mend that cell, "
+                "or leave the column out with --drop."
             )
         unsure = np.flatnonzero((values != self._readings[","]) & ~np.isnan(values))
         if mark is None and unsure.size:
             raise UserError(
-                f"{self._cell(unsure[0])}, which is ambiguous: the mark may set off decimals or "
-                "thousands. Save the table without thousands separators and with commas between "
-                "cells, or as .xlsx."
+                f"{cell_of(self.cells, unsure[0])}, which is ambiguous: the mark may set off "
+                "decimals or thousands. Save the table without thousands separators and with "
+                "commas between cells, or as .xlsx."
             )
         return values
-
-    def _cell(self, row: int) -> str:
-        cell = str(self.cells[int(row)])[:60]
-        return f"Column {self.cells.name!r} holds {cell!r} in data row {row + 1}"

@@ -82,14 +82,14 @@ def roles_by_content(numbers: Sparse, columns: Ints, labels: Ints) -> dict[int, 
         values[by_column.indices[entries]] = by_column.data[entries]
         if both_classes and ((values == labels).all() or (values == 1 - labels).all()):
             roles[column] = "verdicts"
-        elif _numbers_rows(values, first=column == 0):
+        elif _numbers_rows(values):
             roles[column] = "identifiers"
         elif any(low <= values.min() < values.max() < 2 * low for low in (1.2e9, 1.2e12)):
             roles[column] = "dates"
     return roles
 
 
-def _numbers_rows(values: Floats, *, first: bool) -> bool:
+def _numbers_rows(values: Floats) -> bool:
     if (values % 1).any():
         return False
-    return bool((first and (np.diff(values) > 0).all()) or (np.diff(np.sort(values)) == 1).all())
+    return bool((np.diff(values) > 0).all() or (np.diff(np.sort(values)) == 1).all())

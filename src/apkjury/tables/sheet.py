@@ -1,7 +1,7 @@
 """What every file format is read into, before any column has a role."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,6 @@ from apkjury.tables.numbers import Mark, plain_numbers
 from apkjury.wording import counted
 
 _ENTRIES_AT_ONCE = 1 << 16
-_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "soma")
 
 Wanted: TypeAlias = Callable[[Sequence[str]], Iterable[int]]
 """Given a header, the columns to keep verbatim even if they hold only numbers."""
@@ -86,26 +85,6 @@ def check_shape(rows: int, columns: int) -> None:
 
 def empty_rows_note(rows: int) -> tuple[str, ...]:
     return (f"Skipped {counted(rows, 'empty row')}.",) if rows else ()
-
-
-def without_totals(sheet: Sheet) -> Sheet:
-    """The sheet less a last row that sums up the others, as spreadsheets often have."""
-    rows = sheet.numbers.shape[0]
-    last = [cells[-1] for cells in sheet.verbatim.values()] if rows > 2 else []
-    named = any(isinstance(cell, str) and cell.lower().strip(" :") in _TOTALS for cell in last)
-    if not (named or (last and all(cell is None for cell in last))):
-        return sheet
-    figures = sheet.numbers[[rows - 1]]
-    others = sheet.numbers[:, figures.indices].sum(axis=0, dtype=float) - figures.data
-    sums = np.isclose(figures.data, others, rtol=1e-3)
-    if not (figures.data[sums] > 1).any() or sums.mean() < 0.75:
-        return sheet
-    return replace(
-        sheet,
-        numbers=sheet.numbers[: rows - 1],
-        verbatim={index: cells[:-1] for index, cells in sheet.verbatim.items()},
-        notes=(*sheet.notes, "Skipped the last row, which holds totals."),
-    )
 
 
 def sheet_of_columns(

@@ -23,7 +23,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".xlsx")
 # What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932")
-DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
+DAMAGE: Any = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
 _INFLATERS: dict[bytes, Any] = {b"\x1f\x8b\x08": igzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 
 
@@ -88,6 +88,7 @@ class Content:
             "AndroidManifest.xml" not in names,
             "It is an app. `apkjury scan` judges apps, and `extract` makes a table of them.",
         )
+        require("content.xml" not in names, "It is an OpenDocument file. Save it as .xlsx or CSV.")
         tables = [member for member in members if _is_table(member.filename)]
         require(tables, f"The archive holds no table: no {listed(TABLE_SUFFIXES)} file.")
         largest, *others = sorted(tables, key=lambda member: -member.file_size)

@@ -1,20 +1,20 @@
 """Writing tables, in the format that the file's suffix names."""
 
-import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from apkjury.arrays import BENIGN, MALWARE, Sparse
+from apkjury.arrays import BENIGN, MALWARE, Floats, Sparse
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature
 from apkjury.features.keys import plain_name
 from apkjury.features.names import identify
 from apkjury.files import PathLike, atomic_write
-from apkjury.spreadsheet import guard
+from apkjury.spreadsheet import FORMULA
 from apkjury.tables.about import about
 from apkjury.tables.numbers import as_text
 from apkjury.tables.screening import role_by_name
@@ -26,6 +26,9 @@ from apkjury.wording import listed
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_TEXT = 1_048_575, 16_384, 32_767
 CELLS_AT_ONCE = 1 << 22
+
+_Rows: TypeAlias = tuple[pl.DataFrame, Floats | None]
+"""Some rows: their leading columns, and their features if the table has any."""
 
 
 def check_table_path(path: PathLike) -> str:
@@ -86,54 +89,64 @@ def _leading_columns(table: Table, names: Sequence[str]) -> pl.DataFrame:
 
 
 def _write_sheet(
-    path: Path, suffix: str, frame: pl.DataFrame, names: Sequence[str], values: Sparse | None
+    path: Path, suffix: str, frame: pl.DataFrame, names: Sequence[str], values: Sparse
 ) -> None:
-    header = [*frame.columns, *names]
-    plain = [c if c.dtype.is_numeric() or c.dtype == pl.Boolean else as_text(c) for c in frame]
-    rows = pl.DataFrame(plain).iter_rows()
+    header = [name.encode(errors="backslashreplace").decode() for name in (*frame.columns, *names)]
+    frame = pl.DataFrame([c if _is_number(c) else as_text(c) for c in frame])
+    step = max(1, CELLS_AT_ONCE // max(len(header), 1))
+    blocks = (
+        (frame[rows], values[rows].toarray() if names else None)
+        for rows in (slice(first, first + step) for first in range(0, frame.height, step))
+    )
     if suffix == ".xlsx":
         require(
             frame.height <= EXCEL_ROWS and len(header) <= EXCEL_COLUMNS,
             f"A workbook holds {EXCEL_ROWS:,} rows of {EXCEL_COLUMNS:,} columns. Use .parquet.",
         )
-        if values is not None:
-            dense = (row for block in _dense_blocks(values) for row in block.tolist())
-            rows = ((*left, *right) for left, right in zip(rows, dense, strict=True))
-        _write_workbook(path, header, rows)
-        return
-    separator = "\t" if suffix == ".tsv" else ","
-    with path.open("wb") as file:
-        file.write(_line(header, separator) + b"\n")
-        ends = _number_lines(values, separator) if names else iter([b"\n"] * frame.height)
-        file.writelines(_line(row, separator) + end for row, end in zip(rows, ends, strict=True))
+        _write_workbook(path, header, (row for block in blocks for row in _rows(*block)))
+    else:
+        _write_text(path, header, blocks, "\t" if suffix == ".tsv" else ",")
 
 
-def _line(cells: Iterable[object], separator: str) -> bytes:
-    line = io.StringIO()
-    # The writer quotes cells that hold a character of the terminator. A spreadsheet that splits
-    # at semicolons must not find a formula after one.
-    writer = csv.writer(line, delimiter=separator, lineterminator=";\r\n")
-    writer.writerow([guard(cell) if isinstance(cell, str) else cell for cell in cells])
-    return line.getvalue()[:-3].encode(errors="backslashreplace")
+def _is_number(cells: pl.Series) -> bool:
+    return cells.dtype.is_numeric() or cells.dtype == pl.Boolean
 
 
-def _dense_blocks(values: Sparse) -> Iterator[Sparse]:
-    step = max(1, CELLS_AT_ONCE // max(values.shape[1], 1))
-    return (values[first : first + step].toarray() for first in range(0, values.shape[0], step))
+def _write_text(path: Path, header: list[str], blocks: Iterable[_Rows], separator: str) -> None:
+    """Polars' writer would need a column for each feature, and does not guard against formulas."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        print(separator.join(_fields(pl.Series(header, dtype=pl.String), separator)), file=file)
+        for left, numbers in blocks:
+            fields = [_fields(cells, separator) for cells in left]
+            fields += [] if numbers is None else [_joined(numbers, separator)]
+            lines = pl.select(pl.concat_str(fields, separator=separator).str.join("\n"))
+            print(lines.item(), file=file)
 
 
-def _number_lines(values: Sparse, separator: str) -> Iterator[bytes]:
-    """Each row as text, with a separator before every number."""
-    digits = np.isin(values.data, range(10)).all()
-    for block in _dense_blocks(values.astype(np.uint8) if digits else values):
-        if digits:
-            text = np.full((len(block), 2 * block.shape[1] + 1), ord(separator), np.uint8)
-            text[:, 1::2], text[:, -1] = block + ord("0"), ord("\n")
-            yield from map(bytes, text)
-        else:
-            cells = pl.Series(block.ravel()).cast(pl.String).str.strip_suffix(".0")
-            lines = cells.reshape(block.shape).arr.join(separator)
-            yield from (f"{separator}{line}\n".encode() for line in lines)
+def _fields(cells: pl.Series, separator: str) -> pl.Series:
+    text = as_text(cells).fill_null("")
+    if _is_number(cells):
+        return text
+    text = text.str.replace(f"^({FORMULA})", "'$1")
+    quoted = '"' + text.str.replace_all('"', '""', literal=True) + '"'
+    # A spreadsheet that splits at semicolons must not find a formula after one.
+    return quoted.zip_with(text.str.contains(f'[{separator};"\r\n]'), text)
+
+
+def _joined(numbers: Floats, separator: str) -> pl.Series:
+    """Each row of numbers as text."""
+    digits = numbers.clip(0, 9).astype(np.uint8)
+    if not np.array_equal(digits, numbers):
+        cells = pl.Series(numbers.ravel()).cast(pl.String).str.strip_suffix(".0")
+        return cells.reshape(numbers.shape).arr.join(separator)
+    text = np.full((len(numbers), 2 * numbers.shape[1] - 1), ord(separator), np.uint8)
+    text[:, ::2] = digits + ord("0")
+    return pl.Series(text.view(f"S{text.shape[1]}").ravel().tolist()).cast(pl.String)
+
+
+def _rows(left: pl.DataFrame, numbers: Floats | None) -> Iterator[Sequence[object]]:
+    right = [[]] * left.height if numbers is None else numbers.tolist()
+    return ((*start, *end) for start, end in zip(left.iter_rows(), right, strict=True))
 
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
