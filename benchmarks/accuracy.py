@@ -1,16 +1,10 @@
-"""Accuracy of the recipes, the SVM, semi-supervised and private clients, on fresh seeds.
+"""Accuracy of the recipes, the SVM, semi-supervised and private clients, on fresh seeds."""
 
-    python benchmarks/accuracy.py FOLDER [defaults] [pooled] [svm] [unlabelled] [private] [paper]
-
-Finished runs are kept in FOLDER, which benchmarks/strategies.py can share.
-"""
-
-import sys
 from functools import cache
 from statistics import fmean, stdev
 
 import numpy as np
-from measure import print_table
+from measure import WORK, print_table, run_parts
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.svm import LinearSVC
 
@@ -29,14 +23,13 @@ PUBLISHED = {
     "drebin": {"fedavg": 0.9826, "dw-fedavg": 0.9828},
     "kronodroid": {"fedavg": 0.9632, "dw-fedavg": 0.9596},
 }
-FOLDER, *PARTS = sys.argv[1:]
 table_named = cache(load_table)
 
 
 def runs(name, seeds=SEEDS, **options):
     usual = {"clients": 10, "partition": "iid", "holdout": 0.0}
     planned = [Run(table_named(name), usual | options | {"seed": seed}) for seed in seeds]
-    return run_all(planned, resume=FOLDER)
+    return run_all(planned, resume=WORK / "runs")
 
 
 def accuracies(results, which="metrics"):
@@ -128,6 +121,4 @@ def private():
 
 
 if __name__ == "__main__":
-    for part in (private, svm, unlabelled, defaults, pooled, paper):
-        if part.__name__ in PARTS or not PARTS:
-            part()
+    run_parts(private, svm, unlabelled, defaults, pooled, paper)

@@ -1,11 +1,5 @@
-"""Training speed and memory, beside JAX, PyTorch, Keras and Opacus.
+"""Training speed and memory, beside JAX, PyTorch, Keras and Opacus. `scale` writes 4 GB."""
 
-    python benchmarks/speed.py [--peers PYTHON] [rounds|frameworks|start|jury|private|scale]...
-
-PYTHON needs jax, torch, keras, tensorflow-cpu and opacus. `scale` writes 4 GB of temporary files.
-"""
-
-import argparse
 import json
 import os
 import sys
@@ -13,9 +7,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from measure import APKJURY, best_seconds, print_table, run_process
+from measure import APKJURY, HERE, PEERS, best_seconds, print_table, run_parts, run_process
 
-HERE = Path(__file__).parent
 JAX, OTHERS = HERE / "peers" / "jax_fedavg.py", HERE / "peers" / "other_frameworks.py"
 TABLES = ("drebin", "malgenome", "tuandromd", "kronodroid", "md46k")
 BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -175,14 +168,7 @@ def scale():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*")
-    parser.add_argument("--peers", default=sys.executable)
-    given = parser.parse_args()
-    PEERS = given.peers
     with tempfile.TemporaryDirectory() as folder:
         SCRATCH = Path(folder)
         simulate("--rounds=1", "--epochs=1")  # compiles
-        for part in (rounds, frameworks, start, jury, scale, private):
-            if part.__name__ in given.parts or not given.parts:
-                part()
+        run_parts(rounds, frameworks, start, jury, scale, private)

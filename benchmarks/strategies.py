@@ -1,14 +1,11 @@
 """The jury against faults, beside the reference strategies: the tables of docs/strategies.md.
 
-    python benchmarks/strategies.py FOLDER [jury] [sweep] [references] [jurors] [paper]
-
-Finished runs are kept in FOLDER. All parts take about 40 minutes on two cores.
+All parts take about 50 minutes on two cores, and an interrupted run resumes.
 """
 
-import sys
 from functools import cache
 
-from measure import print_table
+from measure import WORK, print_table, run_parts
 
 from apkjury import load_table
 from apkjury.federation.faults import STRENGTHS
@@ -20,6 +17,8 @@ from apkjury.training.settings import TrainSettings
 from apkjury.training.splits import split_rows
 
 SEEDS = range(201, 206)
+# The coordinator's own judging was designed with the results on SEEDS in view, so it needs others.
+LATER_SEEDS = range(301, 306)
 TABLES = ("drebin", "naticusdroid", "kronodroid")
 EVEN, SKEWED = "3 of 10, even", "3 of 10, Dirichlet 0.5"
 SCENARIOS = {
@@ -41,7 +40,6 @@ SWEEP = {
     "little-is-enough": (0.5, 3),
 }
 TRUSTED_ROWS = 200
-FOLDER, *PARTS = sys.argv[1:]
 table_named = cache(load_table)
 
 
@@ -53,13 +51,13 @@ def trusted_rows(name, seed):
     return table.take(stream(seed, "trusted").choice(training, TRUSTED_ROWS, replace=False))
 
 
-def outcomes(name, scenario, faults, holdout=0.0, **options):
+def outcomes(name, scenario, faults, holdout=0.0, seeds=SEEDS, **options):
     """One for no fault, and one for each fault."""
     clients, faulty, partition = SCENARIOS[scenario]
     for_faults = {key: options.pop(key) for key in ("fault_lies", "fault_start") if key in options}
 
     def runs(**own):
-        for seed in SEEDS:
+        for seed in seeds:
             trusted = (
                 {"trusted": trusted_rows(name, seed)} if own.get("jurors") == "trusted" else {}
             )
@@ -72,8 +70,8 @@ def outcomes(name, scenario, faults, holdout=0.0, **options):
     ]
     for fault in faults:
         planned += runs(**options, **for_faults, fault=fault, faulty=faulty)
-    results = run_all(planned, resume=FOLDER)
-    cells = [results[start : start + len(SEEDS)] for start in range(0, len(results), len(SEEDS))]
+    results = run_all(planned, resume=WORK / "runs")
+    cells = [results[start : start + len(seeds)] for start in range(0, len(results), len(seeds))]
     return [outcome(cell, cells[0]) for cell in cells[-1 - len(faults) :]]
 
 
@@ -102,14 +100,25 @@ def jury():
     print_table("The clients as jurors", SUMMARY, rows)
 
 
-def jurors():
-    for kind in ("trusted", "none"):
-        rows = (
-            summary(name, scenario, jurors=kind)
-            for name in TABLES
-            for scenario in ((EVEN, SKEWED) if name == "kronodroid" else SCENARIOS)
-        )
-        print_table(f"Jurors: {kind}", SUMMARY, rows)
+def other_jurors(kind, seeds):
+    rows = (
+        summary(name, scenario, jurors=kind, seeds=seeds)
+        for name in TABLES
+        for scenario in ((EVEN, SKEWED) if name == "kronodroid" else SCENARIOS)
+    )
+    print_table(f"Jurors: {kind}", SUMMARY, rows)
+
+
+def trusted():
+    other_jurors("trusted", SEEDS)
+
+
+def counts():
+    other_jurors("counts", LATER_SEEDS)
+
+
+def none():
+    other_jurors("none", LATER_SEEDS)
 
 
 def references():
@@ -157,6 +166,4 @@ def sweep():
 
 
 if __name__ == "__main__":
-    for part in (jury, sweep, paper, references, jurors):
-        if part.__name__ in PARTS or not PARTS:
-            part()
+    run_parts(jury, sweep, paper, references, trusted, counts, none)

@@ -12,7 +12,16 @@ from apkjury.network.network import Network
 
 
 def merge(
-    name, updates, state=None, *, rows=None, accuracies=(), clients=None, size=None, votes=None
+    name,
+    updates,
+    state=None,
+    *,
+    rows=None,
+    accuracies=(),
+    clients=None,
+    size=None,
+    votes=None,
+    class_rows=None,
 ):
     updates = np.array(updates, np.float32)
     count, width = updates.shape
@@ -22,6 +31,7 @@ def merge(
         size or count,
         updates,
         np.ones(count) if rows is None else np.array(rows, float),
+        np.ones((count, 2), int) if class_rows is None else np.array(class_rows),
         np.array(accuracies),
         None if votes is None else lambda *_: np.array(votes),
     )
@@ -103,3 +113,11 @@ def test_when_every_juror_abstains_geometry_decides():
 def test_a_wrong_parameter_is_refused(name):
     with pytest.raises(UserError):
         strategy_named(name)
+
+
+def test_without_votes_the_holder_of_a_class_is_doubted_and_not_excluded():
+    updates = [[1, 0.2, 0], [1, 0, 0.2], [-1, 0, 0]]
+    assert merge("jury", updates).weights[2] == 0
+    doubted = merge("jury", updates, class_rows=[[90, 5], [90, 5], [5, 90]])
+    assert 0 < doubted.weights[2] < 1 / 3
+    assert not doubted.state["offences"].any()

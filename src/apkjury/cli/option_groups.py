@@ -36,11 +36,6 @@ def takes(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def split_reading(options: dict[str, Any]) -> dict[str, Any]:
-    """Take the options for `load_table` out of a command's."""
-    return {name: options.pop(name) for name in READING if name in options}
-
-
 def _parsed(name: str, value: Any) -> Any:
     if name not in _COMMA_LISTS:
         return tuple(value) if isinstance(value, list) else value
@@ -82,9 +77,6 @@ MODEL = option_group(
     batch=(int, "", "Rows in a step."),
     optimizer=(str, "", "sgd or adam."),
     momentum=(float, "", "Momentum for SGD."),
-)
-CLASSIFIERS = only(MODEL, "recipe", "epochs") | option_group(
-    "Model", svm_rows=(int, "5000", "The most rows for a kernel SVM.")
 )
 FEATURES = option_group(
     "Features",

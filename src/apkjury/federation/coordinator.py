@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import ThreadpoolController
 
+from apkjury.arrays import UNLABELLED
 from apkjury.detector.detector import Detector
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature
@@ -51,7 +52,10 @@ class Coordinator:
             panel = Panel(inquiry, standing, self._settings, self._trusted)
             if len(clients):
                 judge = panel.judge if self._has_jurors(standing) else None
-                replies = Round(before, clients, len(names), updates, rows, accuracies, judge)
+                by_class = standing.client_rows[clients, :UNLABELLED]
+                replies = Round(
+                    before, clients, len(names), updates, rows, by_class, accuracies, judge
+                )
                 merged = self._plan.strategy.merge(replies, standing.state)
         network = before.with_parameters(before.parameters + merged.step)
         most_failed = not len(clients) and 2 * len(inquiry.rejected) > len(invited)

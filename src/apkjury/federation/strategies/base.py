@@ -29,6 +29,8 @@ class Round:
     updates: Floats
     """Replies x parameters: each client's model less that one. A strategy may overwrite it."""
     rows: Floats
+    class_rows: Ints
+    """Replies x (benign, malware), as declared before the first round; 0 for a private client."""
     accuracies: Floats
     """On each client's own validation rows; NaN unless asked for."""
     judge: Callable[[Sequence[Floats], Ints, Floats], Floats] | None

@@ -21,8 +21,9 @@ QUORUM = 0.4
 SUSPECTS = 3
 MOST_STEPS_RATIO = 4
 FEWEST_FOR_DIRECTIONS = 3
-# Honest clients with the same unusual data are alike too, so likeness alone never excludes.
-TRUST_IF_ALIKE = 0.3
+# What an honest client could also show never excludes it: those with the same unusual data are
+# alike, and one that holds most of a class runs against the others.
+TRUST_IN_DOUBT = 0.3
 
 
 def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
@@ -61,8 +62,9 @@ def _suspects(replies: Round, norms: Floats) -> Ints:
     return np.argsort(np.median(moved, axis=0) - moved.max(axis=0), kind="stable")[:SUSPECTS]
 
 
-def from_geometry(updates: Floats, norms: Floats, rows: Floats) -> Findings:
+def from_geometry(replies: Round, norms: Floats) -> Findings:
     """For a jury without votes."""
+    updates, rows, class_rows = replies.updates, replies.rows, replies.class_rows
     count, ratio = len(updates), norms / max(float(np.median(norms)), 1e-30)
     # A client with more rows takes more steps, and so honestly gets further.
     ratio = ratio / np.sqrt(np.clip(rows / np.median(rows), 1, MOST_STEPS_RATIO))
@@ -77,9 +79,12 @@ def from_geometry(updates: Floats, norms: Floats, rows: Floats) -> Findings:
     agreement, likeness = np.median(cosines, axis=1), cosines.max(axis=1)
     opposition = (np.median(agreement) - agreement) * (agreement < 0)
     oddness = likeness - np.median(likeness)
+    holds_a_class = (2 * class_rows > class_rows.sum(axis=0)).any(axis=1)
     return findings | {
-        "its update runs against the others": _trust(opposition, OPPOSITION),
-        "its update is oddly like another's": np.maximum(_trust(oddness, LIKENESS), TRUST_IF_ALIKE),
+        "its update runs against the others": np.maximum(
+            _trust(opposition, OPPOSITION), TRUST_IN_DOUBT * holds_a_class
+        ),
+        "its update is oddly like another's": np.maximum(_trust(oddness, LIKENESS), TRUST_IN_DOUBT),
     }
 
 

@@ -23,7 +23,7 @@ class Jury(Strategy):
         reputation = state.get("reputation", np.ones(replies.cohort_size)).copy()
         norms = np.sqrt(np.einsum("ij,ij->i", updates, updates)).astype(np.float64)
         findings = evidence.from_jurors(replies, norms, reputation) if replies.judge else {}
-        findings = findings or evidence.from_geometry(updates, norms, replies.rows)
+        findings = findings or evidence.from_geometry(replies, norms)
         trust = np.min(list(findings.values()), axis=0)
 
         # Trust is lost at once, and regained more slowly after each offence.
