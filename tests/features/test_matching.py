@@ -53,3 +53,10 @@ def test_a_name_that_lost_its_case_and_context_still_lines_up():
 def test_a_wide_table_lines_up_with_itself():
     features = identify([f"api:Landroid/a/C{i};->m" for i in range(30_000)])
     assert providers(features, features, complete=True) == [[i] for i in range(30_000)]
+
+
+def test_a_header_typed_with_spaces_lines_up():
+    typed = identify(["Size kb", "Send Sms", "read phone state"])
+    assert [feature.kind for feature in typed] == ["other", "permission", "permission"]
+    wanted = identify(["SEND_SMS", "size_kb", "android.permission.READ_PHONE_STATE"])
+    assert providers(wanted, typed, complete=False) == [[1], [0], [2]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from apkjury.features.feature import Feature
 from apkjury.features.keys import Key, is_ending, plain_name
 from apkjury.features.meaning import extracted
-from apkjury.features.names import tidy
+from apkjury.features.names import folded, tidy
 
 
 class Matcher:
@@ -49,23 +49,25 @@ def providers(
     `[]` means that it is known to be 0, and None that it is unknown. A `complete` offer, one made
     by `extract`, lists all that its apps have of what `extract` records.
     """
+    by_key = {feature.key: column for column, feature in enumerate(offered)}
+    if not complete and all(feature.key in by_key for feature in wanted):
+        return [[by_key[feature.key]] for feature in wanted]
+
+    by_spelling = {_folded(feature): column for column, feature in enumerate(offered)}
     matcher = Matcher(wanted)
     matched: list[list[int]] = [[] for _ in wanted]
     for column, feature in enumerate(offered):
         for index in matcher.matches(feature.key):
             matched[index].append(column)
 
-    by_key = {feature.key: column for column, feature in enumerate(offered)}
-    by_spelling = {_folded(feature): column for column, feature in enumerate(offered)}
-
     def columns(feature: Feature, matches: list[int]) -> list[int] | None:
         if complete and extracted(feature):
             return matches
         if feature.key in by_key:
             return [by_key[feature.key]]
-        # A header that lost its letter case may have hidden what one side's name means.
+        # A header that was typed another way may have hidden what one side's name means.
         twin = by_spelling.get(_folded(feature))
-        if twin is not None and (feature.kind == "other") != (offered[twin].kind == "other"):
+        if twin is not None and "other" in (feature.kind, offered[twin].kind):
             return [twin]
         return matches or None
 
@@ -73,4 +75,4 @@ def providers(
 
 
 def _folded(feature: Feature) -> str:
-    return tidy(feature.spelling).lower()
+    return folded(tidy(feature.spelling))

@@ -47,13 +47,15 @@ def identify(columns: Sequence[str]) -> tuple[Feature, ...]:
     header = _survey(texts)
     claims: dict[Key, list[int]] = defaultdict(list)
     for index, text in enumerate(texts):
-        readings = _readings(text, header)
-        claims[next((key for key in readings if key not in claims), readings[0])].append(index)
+        likeliest, *others = _readings(text, header)
+        is_taken = others and likeliest in claims and others[0] not in claims
+        claims[others[0] if is_taken else likeliest].append(index)
 
     features = {}
     for (kind, name), indices in claims.items():
         # Sorted by spelling, so that the order of the columns decides nothing.
-        for copy, index in enumerate(sorted(indices, key=lambda i: (len(texts[i]), texts[i]))):
+        indices.sort(key=lambda i: (len(texts[i]), texts[i]))
+        for copy, index in enumerate(indices):
             marked = f"{name}{COPY_MARK}{copy + 1}" if copy else name
             features[index] = Feature(kind, marked, columns[index].strip())
     return tuple(features[index] for index in range(len(columns)))
@@ -70,34 +72,40 @@ def tidy(column: str) -> str:
     return _ALIASES.get(text.lower(), text)
 
 
+def folded(text: str) -> str:
+    """A tidy name, less what people vary in typing it: `Send Sms` is `send_sms`."""
+    return text.lower().replace(" ", "_")
+
+
 def _survey(texts: Sequence[str]) -> _Header:
     known, calls = _known_names(), _system_calls()
-    sure_calls = [text for text in texts if text.lower() in calls and text.lower() not in known]
+    names = list(zip(texts, map(folded, texts), strict=True))
+    sure_calls = [text for text, name in names if name in calls and name not in known]
     return _Header(
         has_system_calls=bool(sure_calls),
         lowers_permissions=any(
-            "_" in text and not text.isupper() and known.get(text.lower(), ("",))[0] == "permission"
-            for text in texts
+            name in known and known[name][0] == "permission" and "_" in name and not text.isupper()
+            for text, name in names
         ),
         raises_system_calls=any(text.isupper() for text in sure_calls),
-        has_both_reboots=sum(text.lower() == "reboot" for text in texts) > 1,
+        has_both_reboots=sum(name == "reboot" for _, name in names) > 1,
     )
 
 
 def _readings(text: str, header: _Header) -> list[Key]:
     """What a name can mean, the likeliest first."""
-    lower = text.lower()
-    known = _known_names().get(lower)
-    if lower in _system_calls() or _NUMBERED_CALL.fullmatch(lower):
+    name = folded(text)
+    known = _known_names().get(name)
+    if name in _system_calls() or _NUMBERED_CALL.fullmatch(name):
         return _system_call_readings(text, known, header)
-    if known and lower in _everyday_words() and not (text.isupper() or header.lowers_permissions):
+    if known and name in _everyday_words() and not (text.isupper() or header.lowers_permissions):
         known = None
-    return [known or _spelled(text) or ("other", lower)]
+    return [known or _spelled(text) or ("other", text.lower())]
 
 
 def _system_call_readings(text: str, rival: Key | None, header: _Header) -> list[Key]:
     """`mount` is also one of Drebin's strings; `read`, `write` and `reboot` are permissions."""
-    call: Key = ("syscall", text.lower())
+    call: Key = ("syscall", folded(text))
     if rival is None:
         return [call]
     if rival[0] == "string":
@@ -113,6 +121,8 @@ def _system_call_readings(text: str, rival: Key | None, header: _Header) -> list
 
 
 def _spelled(text: str) -> Key | None:
+    if not ("." in text or ":" in text or "/" in text):
+        return None
     key, known = spelled_key(text), _known_names()
     if key is not None and key[0] != "string":
         return key
