@@ -1,28 +1,36 @@
-"""Reading and scanning the real apps of `apks.tsv`, beside Androguard and Android's own tools.
+"""Reading and scanning apps, beside Androguard, LIEF with apk-info, and Android's own tools.
 
-    APKJURY_APKS=~/apks python benchmarks/apps.py [speed] [startup] [agreement] [mirror]
-
-`speed` needs Androguard installed; `agreement` and `mirror` need aapt2, dexdump and smali.
+The real apps of `apks.tsv` are fetched into the folder that APKJURY_APKS names. `agreement` and
+`mirror` need aapt2, dexdump and smali.
 """
 
 import json
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from measure import APKJURY, print_table, run_process
+from app_shapes import SHAPES, made
+from measure import (
+    APKJURY,
+    HERE,
+    PEERS,
+    WORK,
+    Job,
+    print_jobs,
+    print_table,
+    run_parts,
+    run_process,
+)
 from real_apps import cache_folder, fetch
 
-HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "tests" / "apps"))
+TABLE = WORK / "apps.parquet"
 ONE_READER = """
 import sys
 from pathlib import Path
 from apkjury.apk.reader import read_app
 from apkjury.features.of_app import columns_of, lookup_for
 apps = (read_app(Path(path), lookup_for(), features_only=True) for path in sys.argv[1:])
-print(sum(len(list(columns_of(app))) for app in apps))
+print(sum(len(columns_of(app)) for app in apps))
 """
 
 
@@ -30,29 +38,38 @@ def quickest(command, repeats, key=lambda process: process.cpu_seconds):
     return min((run_process(command, allowed=(0, 1)) for _ in range(repeats)), key=key)
 
 
-def speed(apps: list[Path], scratch: Path) -> None:
+def texts() -> Path:
+    """The texts that `extract` looks for, for the peers."""
     from apkjury.features.of_app import lookup_for
 
-    texts = scratch / "texts.json"
-    texts.write_text(json.dumps([text.decode() for text in lookup_for().strings.values()]))
-    peer = run_process([sys.executable, HERE / "androguard_features.py", texts, *apps])
+    path = WORK / "app-texts.json"
+    path.write_text(json.dumps([text.decode() for text in lookup_for().strings.values()]))
+    return path
+
+
+def drebin_detector() -> Path:
+    """One with permissions, intents, methods and strings."""
+    path = WORK / "apps-drebin.safetensors"
+    if not path.exists():
+        run_process([*APKJURY, "train", "drebin", "-o", path])
+    return path
+
+
+def cpu() -> None:
+    apps = fetch(cache_folder())
+    peer = run_process([PEERS, HERE / "peers/androguard_features.py", texts(), *apps])
+    many = quickest([*APKJURY, "extract", made("130 real apps"), "-o", TABLE], 2)
     runs = {
         "Androguard, no cross-references": peer,
         "apkjury's reader, one process": quickest([sys.executable, "-c", ONE_READER, *apps], 3),
-        "`apkjury extract`, table included": quickest(
-            [*APKJURY, "extract", *apps, "-o", scratch / "apps.parquet"], 3
+        "`extract`": quickest([*APKJURY, "extract", *apps, "-o", TABLE], 3),
+        "`extract` of 130 apps, divided by ten": replace(
+            many, seconds=many.seconds / 10, cpu_seconds=many.cpu_seconds / 10
         ),
-        "`apkjury scan`": quickest([*APKJURY, "scan", *apps, *_detector(scratch)], 3),
+        "`scan`, Drebin's features": quickest(
+            [*APKJURY, "scan", *apps, "--detector", drebin_detector()], 3
+        ),
     }
-    # Start-up counts once a run, however many apps there are.
-    links = [scratch / "many" / f"{copy}-{app.name}" for copy in range(10) for app in apps]
-    links[0].parent.mkdir()
-    for link, app in zip(links, apps * 10, strict=True):
-        link.symlink_to(app.resolve())
-    many = run_process([*APKJURY, "extract", links[0].parent, "-o", scratch / "apps.parquet"])
-    runs["`apkjury extract` of ten copies, divided by ten"] = replace(
-        many, seconds=many.seconds / 10, cpu_seconds=many.cpu_seconds / 10
-    )
     print_table(
         f"{len(apps)} apps, whole processes",
         ("Reader", "Seconds", "CPU seconds", "Less CPU", "Largest process, MB"),
@@ -69,11 +86,12 @@ def speed(apps: list[Path], scratch: Path) -> None:
     )
 
 
-def startup(apps: list[Path], scratch: Path) -> None:
-    small = min(apps, key=lambda path: path.stat().st_size)
+def startup() -> None:
+    scan = [*APKJURY, "scan", made("one tiny app"), "--detector", drebin_detector()]
     commands = {
         '`python -c "import numpy"`': [sys.executable, "-c", "import numpy"],
-        "`apkjury scan` of one small app": [*APKJURY, "scan", small, *_detector(scratch)],
+        "`scan` of one tiny app": scan,
+        "`card`": [*APKJURY, "card"],
     }
     seconds = [quickest(c, 10, lambda process: process.seconds).seconds for c in commands.values()]
     rows = zip(commands, seconds, strict=True)
@@ -84,15 +102,29 @@ def startup(apps: list[Path], scratch: Path) -> None:
     )
 
 
-def _detector(scratch: Path) -> list[object]:
-    """A detector with permissions, intents, methods and strings."""
-    path = scratch / "drebin.safetensors"
-    if not path.exists():
-        run_process([*APKJURY, "train", "drebin", "-o", path])
-    return ["--detector", path]
+def jobs(shape: str) -> list[Job]:
+    path, table, detector = str(made(shape)), str(TABLE), str(drebin_detector())
+
+    def job(name, arguments, python, peer_job, *more):
+        peer = [PEERS, HERE / "peers/lief_apps.py", peer_job, texts(), path, *more]
+        return Job(name, shape, arguments, f"apkjury.{python}", peer, allowed=(0, 1))
+
+    extract = ["extract", path, "-o", table], f"extract({path!r}, output={table!r})"
+    scan = ["scan", path, "--detector", detector], f"scan({path!r}, detector={detector!r})"
+    inspect = job("inspect", ["inspect", path], f"inspect({path!r})", "inspect")
+    return [
+        job("extract", *extract, "extract", table),
+        job("scan, Drebin's features", *scan, "scan"),
+        job("scan, permissions", ["scan", path], f"scan({path!r})", "scan-permissions"),
+        *([inspect] if path.endswith(".apk") else []),
+    ]
 
 
-def agreement(apps: list[Path], scratch: Path) -> None:
+def growth() -> None:
+    print_jobs("Beside apk-info and LIEF", (job for shape in SHAPES for job in jobs(shape)))
+
+
+def agreement() -> None:
     from oracles import aapt2_facts, dexdump_methods, manifest_facts
 
     from apkjury.triage.inspection import inspect
@@ -103,15 +135,15 @@ def agreement(apps: list[Path], scratch: Path) -> None:
         return path.name, manifest_facts(app) == aapt2_facts(path), len(app.apis), len(differences)
 
     columns = ("App", "Manifest as aapt2 has it", "Methods", "Differences from dexdump")
-    print_table("Agreement", columns, map(row, apps))
+    print_table("Agreement", columns, map(row, fetch(cache_folder())))
 
 
-def mirror(apps: list[Path], scratch: Path) -> None:
+def mirror() -> None:
     from mirrors import mirror_held_out_rows
     from oracles import build_inert
 
     def row(name):
-        found = mirror_held_out_rows(name, scratch / name, 3, build_inert)
+        found = mirror_held_out_rows(name, WORK / f"mirror-{name}", 3, build_inert)
         flagged = [app.verdict == "suspicious" for app in found.verdicts]
         return (
             name,
@@ -127,7 +159,4 @@ def mirror(apps: list[Path], scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, startup, agreement, mirror)}
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or parts:
-            parts[name](fetch(cache_folder()), Path(folder))
+    run_parts(cpu, startup, growth, agreement, mirror)

@@ -9,7 +9,7 @@ lacks as a missing value, which tells them each row's table, and with it as abse
 from functools import partial
 
 import numpy as np
-from measure import print_table
+from measure import print_table, run_parts
 from real_apps import cache_folder, fetch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -23,12 +23,12 @@ def learn_trees(rows, seed, unknown):
     def inputs(some):
         return np.where(some.known[some.tables] | some.values, some.values, np.float32(unknown))
 
-    trees = HistGradientBoostingClassifier(early_stopping=False, random_state=seed)
-    trees.fit(inputs(rows), rows.labels, sample_weight=rows.even_shares(rows.counts) * len(rows))
-    return lambda some: trees.predict_proba(inputs(some))[:, 1]
+    model = HistGradientBoostingClassifier(early_stopping=False, random_state=seed)
+    model.fit(inputs(rows), rows.labels, sample_weight=rows.even_shares(rows.counts) * len(rows))
+    return lambda some: model.predict_proba(inputs(some))[:, 1]
 
 
-def compare_with_trees():
+def trees():
     rows = Rows.of(load_permissions())
     splits = {seed: split_rows(rows, seed) for seed in SEEDS}
     every_column = np.arange(len(rows.features))
@@ -51,7 +51,7 @@ def compare_with_trees():
         )
 
 
-def scan_real_apps():
+def real_apps():
     result = scan(*fetch(cache_folder()))
     print_table(
         f"Real benign apps, threshold {result.threshold:.3f}",
@@ -61,5 +61,4 @@ def scan_real_apps():
 
 
 if __name__ == "__main__":
-    scan_real_apps()
-    compare_with_trees()
+    run_parts(real_apps, trees)

@@ -1,6 +1,6 @@
 """The peer: Androguard reads the features that apkjury does, without cross-references.
 
-python benchmarks/androguard_features.py TEXTS.json APK...
+python benchmarks/peers/androguard_features.py TEXTS.json APK...
 """
 
 import json

@@ -1,0 +1,95 @@
+"""Sets of apps of many shapes, made of the real benign apps and of inert ones."""
+
+import random
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from measure import HERE, WORK, run_process
+from real_apps import cache_folder, fetch
+
+sys.path.append(str(HERE.parent / "tests" / "apps"))
+
+# What each is called, with its maker and its size.
+SHAPES = {
+    "one tiny app": ("tiny", 1),
+    "13 real apps, 91 MB": ("real", 1),
+    "130 real apps": ("real", 10),
+    "2,000 small apps": ("small", 2_000),
+    "20,000 small apps": ("small", 20_000),
+    "one app, 70 MB of DEX": ("code", 10),
+    "one app, 700 MB of DEX": ("code", 100),
+    "one app, 5,000 assets, 100 MB": ("assets", 5_000),
+    "one app, 50,000 assets, 1 GB": ("assets", 50_000),
+}
+
+
+def made(shape: str) -> Path:
+    """The shape's app or folder. Another process makes it, to keep ours small."""
+    maker, size = SHAPES[shape]
+    path = WORK / f"apps-{maker}-{size}{'' if maker in ('real', 'small') else '.apk'}"
+    if not path.exists():
+        run_process([sys.executable, __file__, maker, size, path])
+    return path
+
+
+def _real_app(word: str) -> Path:
+    return next(path for path in fetch(cache_folder()) if word in path.name)
+
+
+def tiny(path: Path, _: int) -> None:
+    shutil.copy(_real_app("unlock"), path)
+
+
+def real(folder: Path, copies: int) -> None:
+    """A byte after its end gives each copy its own hash."""
+    folder.mkdir()
+    for app in fetch(cache_folder()):
+        for copy in range(copies):
+            (folder / f"{copy}-{app.name}").write_bytes(app.read_bytes() + bytes(copy))
+
+
+def small(folder: Path, apps: int) -> None:
+    """Each has a certificate, a component of its own, 10 permissions and 200 methods."""
+    from builders import archive, dex, entries
+
+    from apkjury import inspect
+    from apkjury.apk.platform import protection_levels
+
+    chance, permissions = random.Random(0), list(protection_levels())[::5]
+    methods = inspect(_real_app("ApiDemos")).apis
+    codes = [dex(chance.sample(methods, 200)) for _ in range(200)]
+    with zipfile.ZipFile(_real_app("unlock")) as donor:
+        signature = {"META-INF/CERT.RSA": donor.read("META-INF/CERT.RSA")}
+    folder.mkdir()
+    for number in range(apps):
+        asked = chance.sample(permissions, 10)
+        files = entries(asked, ["android.intent.action.MAIN"], package=f"org.example.a{number}")
+        files |= signature | {"classes.dex": chance.choice(codes)}
+        (folder / f"{number}.apk").write_bytes(archive(files))
+
+
+def code(path: Path, files: int) -> None:
+    tiny(path, 1)
+    with zipfile.ZipFile(_real_app("ApiDemos")) as donor:
+        content = donor.read("classes.dex")
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as app:
+        for number in range(files):
+            app.writestr(f"classes{number + 2}.dex", content)
+
+
+def assets(path: Path, files: int) -> None:
+    tiny(path, 1)
+    chance = random.Random(0)
+    with zipfile.ZipFile(path, "a") as app:
+        for number in range(files):
+            app.writestr(f"assets/{number}.bin", chance.randbytes(20_000))
+
+
+if __name__ == "__main__":
+    name, amount, target = sys.argv[1:]
+    draft = Path(f"{target}.part")
+    shutil.rmtree(draft, ignore_errors=True)
+    {maker.__name__: maker for maker in (tiny, real, small, code, assets)}[name](draft, int(amount))
+    draft.replace(target)
