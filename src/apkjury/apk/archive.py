@@ -107,8 +107,8 @@ class Archive:
         return self._at(max(0, self._directory_start - size), size)
 
     def _at(self, offset: int, size: int) -> bytes:
-        self._file.seek(min(offset, self.length))
-        return self._file.read(size)
+        start = self._file.seek(min(offset, self.length))
+        return self._file.read(min(size, self.length - start))
 
     def _copy(self, start: int, size: int) -> Iterator[bytes]:
         for done in range(0, size, _PIECE):

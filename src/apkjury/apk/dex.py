@@ -57,7 +57,7 @@ class Code:
     def framework_methods(self) -> list[str]:
         """Sorted, as `Lclass;->name`, without those of classes that the app brings along."""
         bundled = set(filterfalse(ALWAYS_SUPPLIED.match, self.own_classes))
-        return sorted(_spell(pair) for pair in self._methods if pair[0] not in bundled)
+        return sorted(_spelled(pair for pair in self._methods if pair[0] not in bundled))
 
     def add(self, name: str, data: bytes) -> None:
         """Take in a DEX file, or each of the files of a container."""
@@ -80,15 +80,16 @@ class Code:
         libraries = {method.partition("->")[0].encode() for method in self.lookup.methods}
         if libraries and not libraries.isdisjoint(map(bytes.lower, types)):
             theirs = [name.lower() in libraries for name in types]
-            found = map(_spell, tables.methods_of(types, theirs))
+            found = _spelled(tables.methods_of(types, theirs))
             self.library_methods.update(m for m in found if m.lower() in self.lookup.methods)
         for name, text in self.lookup.strings.items():
             if name not in self.strings and tables.has_text(text):
                 self.strings.add(name)
 
 
-def _spell(method: tuple[bytes, bytes]) -> str:
-    return b"->".join(method).decode(errors="backslashreplace")
+def _spelled(methods: Iterable[tuple[bytes, bytes]]) -> list[str]:
+    text = b"\0".join(map(b"->".join, methods)).decode(errors="backslashreplace")
+    return text.split("\0") if text else []
 
 
 def _headers(data: bytes) -> list[int]:

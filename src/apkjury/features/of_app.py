@@ -1,6 +1,6 @@
 """An app's features: what to look for in its code, and the columns that its facts set."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from apkjury.apk.dex import Lookup
 from apkjury.features.feature import Feature
@@ -21,20 +21,24 @@ def lookup_for(features: Sequence[Feature] | None = None) -> Lookup:
     return Lookup(texts, frozenset((*LIBRARY_METHODS, *others)))
 
 
-def columns_of(app: App) -> Iterator[str]:
+def columns_of(app: App) -> list[str]:
     """The name of each column that is 1 for this app, in a form that says its own kind."""
-    for prefix, names in (("permission", app.permissions), ("intent", app.intents)):
-        # Without a dot, the column would stand for every name that ends so.
-        yield from (f"{prefix}:{'' if '.' in name else '.'}{_one_line(name)}" for name in names)
-    for prefix, names in (
-        ("hardware", app.hardware),
-        *app.components.items(),
-        ("api", app.apis),
-        ("api", app.library_methods),
-    ):
-        printable = names if "".join(names).isprintable() else map(_one_line, names)
-        yield from map(f"{prefix}:".__add__, printable)
-    yield from (f"string:{name}" for name in app.strings)
+    names_by_prefix = {
+        "permission:": _dotted(app.permissions),
+        "intent:": _dotted(app.intents),
+        "hardware:": app.hardware,
+        **{f"{kind}:": names for kind, names in app.components.items()},
+        "api:": app.apis + app.library_methods,
+    }
+    columns = [prefix + name for prefix, names in names_by_prefix.items() for name in names]
+    if not "".join(columns).isprintable():
+        columns = list(map(_one_line, columns))
+    return columns + [f"string:{name}" for name in app.strings]
+
+
+def _dotted(names: list[str]) -> list[str]:
+    """Without a dot, a column would stand for every name that ends so."""
+    return [name if "." in name else f".{name}" for name in names]
 
 
 def _one_line(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Judge:
     def row(self, app: App) -> Floats:
         """The app's value for each of the detector's features."""
         row = np.zeros(len(self._detector.features), np.float32)
-        row[[index for column in columns_of(app) for index in self._matches(column)]] = 1
+        row[list(chain.from_iterable(map(self._matches, columns_of(app))))] = 1
         return row
 
     def verdicts(self, apps: Sequence[App]) -> Iterator[Verdict]:

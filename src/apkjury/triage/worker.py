@@ -1,6 +1,7 @@
 """A reader process: it answers requests on standard input until that closes."""
 
 import faulthandler
+import gc
 import hashlib
 import os
 import stat
@@ -56,6 +57,7 @@ def _limit_resources() -> None:
 
 def main() -> None:
     _limit_resources()
+    gc.set_threshold(100_000)  # Reading makes many small objects, and hardly a cycle.
     for line in sys.stdin.buffer:
         request = msgspec.json.decode(line, type=Request)
         for name, expected in request.files:
