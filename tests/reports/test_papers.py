@@ -154,7 +154,7 @@ def test_an_interrupted_study_goes_on_where_it_stopped(
         ("dldroid --by category -o OUT", "--by takes one table"),
         ("dldroid TABLE --by genre -o OUT", "no column 'genre'"),
         ("dldroid TABLE --svm-rows 1 -o OUT", "--svm-rows must be at least 2"),
-        ("dldroid --drop non-apk -o OUT", "need a table"),
+        ("dldroid --seeds 2 -o OUT", "--seeds does not go with dldroid"),
         ("dw-fedavg TABLE TABLE -o OUT", "same name"),
         ("dw-fedavg TABLE -o TABLE", "takes a folder"),
     ],

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from full_disk import files_of_at_most
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -107,7 +108,7 @@ def test_weights_stand_for_identical_rows():
 
 def test_an_interrupted_run_resumes_and_other_data_does_not(sample, tmp_path, monkeypatch):
     def interrupt(task, done, total, detail=""):
-        if done == 2:
+        if done >= total / 3:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -148,6 +149,31 @@ def test_by_category_caps_folds_and_skips_what_cannot_be_tested(run, sample, tmp
     assert "Tools: 33 rows, 3 malware, 3 folds" in run("compare", "selectors", path, *options).out
 
 
+def test_the_function_reads_tables_as_the_command_does(sample):
+    result = compare_selectors(sample, **QUICK, drop=sample.features[0].spelling)
+    assert result.groups[0].picks[0].features[0] == len(sample.features) - 1
+    assert result.settings["drop"] == (sample.features[0].spelling,)
+
+
+def test_extracted_tables_are_pruned_with_a_note_even_where_a_fold_is_tiny():
+    values = np.column_stack([np.ones(40), np.eye(40), np.arange(40) % 2])
+    groups = pl.DataFrame({"store": ["tiny"] * 4 + ["large"] * 36})
+    table = replace(table_of(values, np.arange(40) % 2), extracted=True, extras=groups)
+    result = compare_selectors(table, **QUICK, by="store")
+    assert [group.picks[0].features[0] for group in result.groups] == [2, 42]
+    assert "all-features has fewer" in result.notes[-1]
+
+
+def test_a_full_disk_costs_the_report_and_not_the_figures(run, sample, tmp_path):
+    write_table(sample, path := tmp_path / "apps.csv")
+    (report := tmp_path / "report.html").write_text("earlier")
+    options = "--selector", "cfs", "--classifier", "naive-bayes", "--folds", 3, "--report", report
+    with files_of_at_most(5_000):
+        outcome = run("compare", "selectors", path, *options)
+    assert outcome.status == 2 and "Cannot write" in outcome.err
+    assert "3 folds cannot tell it from" in outcome.out and report.read_text() == "earlier"
+
+
 def test_by_a_feature_takes_it_out(sample):
     column = int(np.abs(sample.values.mean(axis=0) - 0.5).argmin())
     result = compare_selectors(sample, **QUICK, by=sample.features[column].spelling)
@@ -163,9 +189,13 @@ def test_by_a_feature_takes_it_out(sample):
         ({"selectors": ["magic"]}, "--selector must be one of"),
         ({"metric": "speed"}, "--metric"),
         ({"top": "few"}, "--top"),
+        ({"selectors": "cfs", "top": 5}, "--top goes with"),
         ({"resume": __file__}, "is a file"),
+        ({"fold": 3}, "no option 'fold'"),
+        ({"folds": "many"}, "wrong type"),
     ],
 )
 def test_mistakes_are_named(sample, options, message):
+    """Only a column's name has to wait for the table."""
     with pytest.raises(UserError, match=message):
-        compare_selectors(sample, **options)
+        compare_selectors(sample if "by" in options else "missing.csv", **options)

@@ -4,6 +4,9 @@ from typing import Any
 
 from apkjury.results.document import Record, Result
 
+ALL_FEATURES = "all-features"
+"""Stands in a comparison where a selector's name would."""
+
 
 class FeatureAlone(Record):
     """One feature, and the detector that it would make alone on the rows that were counted."""

@@ -1,15 +1,19 @@
 """Dealing rows to stratified folds, in all or for each category of apps."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Ints
 from apkjury.errors import require
+from apkjury.features.sets import columns_in_sets
+from apkjury.studies.selector_settings import ComparisonSettings
 from apkjury.tables.groups import rows_by_value, set_aside
 from apkjury.tables.identity import row_hashes
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
+from apkjury.wording import listed
 
 MAX_GROUPS = 500
 
@@ -22,6 +26,43 @@ class Folded:
     table: Table
     fold_of_row: Ints
     folds: int
+
+
+def fold_tables(
+    tables: Mapping[str, Table], settings: ComparisonSettings
+) -> tuple[list[Folded], list[str]]:
+    """The folds of each group that has enough rows, and notes on those that are short of them."""
+    folds, plain = settings.folds, settings.plain_folds
+    folded = {
+        name: fold_rows(name, part, folds, settings.seed, plain=plain)
+        for title, table in tables.items()
+        for name, part in _groups(title, table, settings).items()
+    }
+    groups = [group for group in folded.values() if group]
+    needed = f"at least two {'' if plain else 'distinct '}rows of each class"
+    require(groups, f"Cross-validation needs {needed}{', in some group' * (len(folded) > 1)}.")
+    skipped = [name for name, group in folded.items() if not group]
+    capped = [f"{group.name} ({group.folds})" for group in groups if group.folds < folds]
+    notes = [f"Left out for lack of {needed}: {listed(skipped)}."] if skipped else []
+    if capped:
+        notes.append(f"Too few rows for {folds} folds, so these have fewer: {listed(capped)}.")
+    return groups, notes
+
+
+def _groups(title: str, table: Table, settings: ComparisonSettings) -> dict[str, Table]:
+    """The labelled rows for each value of the column `by`, which is then no feature; or all."""
+    if (table.labels == UNLABELLED).any():
+        table = table.take(np.flatnonzero(table.labels != UNLABELLED))
+    table = table if settings.by is None else set_aside(table, settings.by)
+    table = table.keep(columns_in_sets(table.features, settings.sets)) if settings.sets else table
+    if settings.by is None:
+        return {title: table}
+    groups = rows_by_value(table, settings.by)
+    require(
+        len(groups) <= MAX_GROUPS,
+        f"{settings.by!r} has {len(groups):,} values, and --by takes at most {MAX_GROUPS}.",
+    )
+    return {name: table.take(rows) for name, rows in groups.items()}
 
 
 def fold_rows(name: str, table: Table, folds: int, seed: int, *, plain: bool) -> Folded | None:
@@ -38,7 +79,7 @@ def fold_rows(name: str, table: Table, folds: int, seed: int, *, plain: bool) ->
     fold_of_row = _deal(sizes, folds, stream(seed, "folds"))[group_of_row]
     if np.count_nonzero(_class_sizes(fold_of_row, table.labels), axis=0).min() < 2:
         return None
-    return Folded(name, table, fold_of_row, folds)
+    return Folded(name, replace(table, extras=table.extras.select()), fold_of_row, folds)
 
 
 def _class_sizes(groups: Ints, labels: Ints) -> Ints:
@@ -57,17 +98,3 @@ def _deal(sizes: Ints, folds: int, rng: np.random.Generator) -> Ints:
         fold_of_group[group] = fold = (loads @ pulls[group]).argmin()
         loads[fold] += shares[group]
     return fold_of_group
-
-
-def split_by(table: Table, column: str | None) -> dict[str, Table]:
-    """The labelled rows for each value of a column, which is then no feature; or all of them."""
-    table = table.take(np.flatnonzero(table.labels != UNLABELLED))
-    if column is None:
-        return {"All apps": table}
-    table = set_aside(table, column)
-    groups = rows_by_value(table, column)
-    require(
-        len(groups) <= MAX_GROUPS,
-        f"{column!r} has {len(groups):,} values, and --by takes at most {MAX_GROUPS}.",
-    )
-    return {name: table.take(rows) for name, rows in groups.items()}

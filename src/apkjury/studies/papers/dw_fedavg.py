@@ -7,7 +7,6 @@ from itertools import product
 from statistics import fmean, stdev
 from typing import Any
 
-from apkjury.errors import require
 from apkjury.files import PathLike
 from apkjury.progress import Progress, silent
 from apkjury.results.federation import SimulateResult
@@ -17,7 +16,7 @@ from apkjury.studies.runs import Run, run_all
 from apkjury.studies.strategies import outcome
 from apkjury.tables.load import TableLike
 from apkjury.tables.table import Table
-from apkjury.training.settings import HOLDOUT, require_count
+from apkjury.training.settings import HOLDOUT, Settings, require_count
 
 TABLES = ("malgenome", "tuandromd", "drebin", "kronodroid")
 QUICK_TABLES = TABLES[:2]
@@ -39,24 +38,25 @@ _QUICK_NOTE = (
 def reproduce_dw_fedavg(
     *data: TableLike,
     seeds: int = 1,
-    seed: int = 0,
     quick: bool = False,
     resume: PathLike | None = None,
     threads: int | None = None,
     progress: Progress = silent,
+    **options: Any,
 ) -> DwFedAvgStudy:
     """Run the paper's grid, and the jury beside it, on each table: by default the paper's four.
 
-    Finished runs are kept in the folder `resume`, and a later call picks them up.
+    Finished runs are kept in the folder `resume`, and a later call picks them up. `options` are
+    `seed` and those for reading the tables.
 
     >>> reproduce_dw_fedavg("malgenome", seeds=3).cells[0].ours["accuracy"]
     """
     require_count("seeds", seeds)
     require_count("threads", threads)
-    require(seed >= 0, "--seed cannot be negative.")
-    tables = load_each(data or (QUICK_TABLES if quick else TABLES), progress)
+    settings = Settings.of(**options)
+    tables = load_each(data or (QUICK_TABLES if quick else TABLES), settings, progress)
     lengths, epochs = (QUICK_ROUNDS, QUICK_EPOCHS) if quick else (ROUNDS, EPOCHS)
-    numbers = range(seed, seed + seeds)
+    numbers = range(settings.seed, settings.seed + seeds)
     keys = list(product(tables, CLIENTS, (*PAPER_STRATEGIES, "jury")))
     # The paper's rate is constant, so a shorter run is the start of the longest.
     runs = [
@@ -78,7 +78,7 @@ def reproduce_dw_fedavg(
     return DwFedAvgStudy(
         sources=tuple(source for table in tables.values() for source in table.sources),
         notes=(*[_QUICK_NOTE] * quick, *(note for each in tables.values() for note in each.notes)),
-        settings={"quick": quick, "recipe": "paper", "epochs": epochs, "holdout": HOLDOUT},
+        settings={"quick": quick, **_paper_recipe(epochs), **settings.recorded()},
         seeds=tuple(numbers),
         cells=tuple(cells),
         endings=tuple(endings),
@@ -102,9 +102,12 @@ def _run(table: Table, epochs: int, strategy: str, **options: Any) -> Run:
     options["strategy"] = strategy
     if strategy not in PAPER_STRATEGIES:
         return Run(table, options, JURY_COST * len(table))
+    return Run(table, options | _paper_recipe(epochs), epochs * len(table))
+
+
+def _paper_recipe(epochs: int) -> dict[str, Any]:
     # FedAvg holds out the rows on which DW-FedAvg's clients report, so both train on the same.
-    paper = {"recipe": "paper", "epochs": epochs, "holdout": HOLDOUT}
-    return Run(table, options | paper, epochs * len(table))
+    return {"recipe": "paper", "epochs": epochs, "holdout": HOLDOUT}
 
 
 def _series(run: SimulateResult, metric: str) -> list[float]:

@@ -9,10 +9,16 @@ from apkjury.cli.saving import check_outputs, save_report
 
 app = typer.Typer()
 
-_CLASSIFIERS = (
+_NAMES = (
     "dbn, mlp, linear-svm, poly-svm, rbf-svm, naive-bayes, decision-tree, logistic-regression, "
     "neural-network, boosted-trees or all. Repeatable."
 )
+CLASSIFIERS: dict[str, tuple[type, str, str]] = {
+    "recipe": (str, "default", "The recipe of dbn and mlp: default or paper."),
+    "epochs": (int, "", "The passes over the rows of dbn and mlp."),
+    "svm_rows": (int, "5000", "The most rows that a kernel SVM trains on."),
+}
+_MODELS = groups.option_group("Classifiers", **CLASSIFIERS)
 _FOLDS = groups.option_group(
     "Cross-validation",
     folds=(int, "10", "How many folds."),
@@ -23,7 +29,7 @@ _FOLDS = groups.option_group(
 
 
 @app.command()
-@groups.takes(_FOLDS, groups.SELECTING, groups.CLASSIFIERS, groups.READING)
+@groups.takes(_FOLDS, groups.SELECTING, _MODELS, groups.READING)
 def selectors(
     data: PooledData,
     selector: Annotated[
@@ -37,7 +43,7 @@ def selectors(
     ] = None,
     classifier: Annotated[
         list[str] | None,
-        typer.Option(help=_CLASSIFIERS, show_default="dbn, and the baselines on all features"),
+        typer.Option(help=_NAMES, show_default="dbn, and the baselines on all features"),
     ] = None,
     resume: Resume = None,
     report: Report = None,
@@ -49,13 +55,11 @@ def selectors(
     """Cross-validate feature selectors with classifiers, and test the differences."""
     from apkjury.report.views.selection import selector_comparison_view
     from apkjury.studies.selectors import compare_selectors
-    from apkjury.tables.load import load_table
 
     check_outputs(data, report=report)
     with progress_bars(long=True) as progress:
-        table = load_table(*data, **groups.split_reading(options), progress=progress)
         result = compare_selectors(
-            table,
+            *data,
             selectors=selector or (),
             classifiers=classifier or (),
             resume=resume,
@@ -64,5 +68,7 @@ def selectors(
             progress=progress,
             **options,
         )
-    save_report(result, report)
-    show(result, selector_comparison_view, as_json)
+    try:
+        save_report(result, report)
+    finally:  # a full disk must not cost the figures of a long run
+        show(result, selector_comparison_view, as_json)
