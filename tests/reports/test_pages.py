@@ -1,6 +1,8 @@
 """Every page, as a command writes it and as Chromium shows it."""
 
 import hashlib
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -16,7 +18,8 @@ from apkjury.results.federation import PrivacyRecord
 
 DETECTOR = ["ROC curve", "Precision and recall", "Confusion matrix"]
 FEDERATION = ["Learning curve", "Each client's weight", "Class mix"]
-GROUP = ["Classifiers on all features", "Selectors with naive-bayes", "Selectors with dbn"]
+BOXES = ["Classifiers on all features", "Selectors with naive-bayes", "Selectors with dbn"]
+GROUP = [f"{title}: Accuracy" for title in BOXES]
 COMMANDS = {
     "train --epochs 2": DETECTOR,
     "simulate --rounds 3 --partition column:category --baselines": FEDERATION + DETECTOR,
@@ -24,7 +27,7 @@ COMMANDS = {
     "select": ["Each feature alone", "By feature set", "Highest scores"],
     "select --method cfs": ["Each feature alone", "By feature set"],
     "compare selectors --by category --folds 3 --selector cfs --epochs 1 --classifier "
-    "naive-bayes,dbn": [*GROUP, "Picks from the 30 feature sets"] * 3,
+    "naive-bayes,dbn": [*GROUP, "Picks by feature set"] * 3,
     "compare strategies --strategies jury --faults sign-flip --partitions iid --seeds 2 "
     "--rounds 1 --clients 4 --threads 1": ["Partition iid"],
 }
@@ -135,6 +138,20 @@ def test_faulty_clients_are_marked(visit, simulated, report):
     assert texts(page, "tr.marked td:first-child") == [faulty]
     (line,) = page.find_elements("css selector", '.mark-line > [stroke="#d1392b"]')
     assert line.get_attribute("aria-label") == f"{faulty} (label-flip)"
+
+
+def test_tiles_give_the_figure_on_unseen_rows_too(visit, simulated, report):
+    write_report(simulated.result, report)
+    unseen = simulated.result.unseen_metrics.accuracy
+    assert texts(visit(report), ".tiles small")[0].endswith(f"On unseen rows: {unseen:.2%}")
+
+
+def test_a_limit_on_virtual_memory_costs_the_charts_and_not_the_run(table_file, report):
+    command = [sys.executable, "-m", "apkjury", "select", table_file, "--report", report]
+    limited = ["sh", "-c", 'ulimit -c 0; ulimit -v 16000000; exec "$@"', "sh", *command]
+    outcome = subprocess.run(limited, capture_output=True, text=True, check=True)
+    assert "info-gain kept" in outcome.stdout and "has no charts" in outcome.stderr
+    assert "has no charts" in report.read_text() and "SEND_SMS" in report.read_text()
 
 
 def test_a_thousand_clients_make_a_small_page(visit, simulated, report):

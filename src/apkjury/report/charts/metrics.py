@@ -73,7 +73,7 @@ def _confusion(counts: Confusion) -> Chart:
         for name, pair in by_class.items()
         for verdict, count in zip(("Flagged", "Unflagged"), pair, strict=True)
     ]
-    figures = cell_text("count", "datum.share > 0.5")
+    figures = cell_text("count", "datum.share > 0.65")
     figures["mark"]["fontSize"] = 20
     spec = plot(
         rows,

@@ -1,10 +1,8 @@
-"""What all charts share: sizes, colours, channels and drawing."""
+"""What all charts share: sizes, colours and channels."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
-
-import vl_convert
 
 from apkjury.report.blocks import printable
 
@@ -25,7 +23,7 @@ _INHERITED = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+"
 )
 _LABELS = {"labelColor": MUTED, "titleColor": MUTED, "labelFontSize": 11, "titleFontSize": 12}
-_CONFIG = {
+CONFIG = {
     # vl-convert measures text in Liberation Sans, which is as wide as Arial.
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "background": None,
@@ -40,11 +38,6 @@ _CONFIG = {
     "axisDiscrete": {"labelColor": INK},
     "legend": _LABELS | {"orient": "top", "title": None, "labelLimit": 100, "labelFontSize": 12},
 }
-
-
-def svg(spec: Spec) -> str:
-    """Draw a chart now, so that the page needs no chart library, which is 900 kB."""
-    return vl_convert.vegalite_to_svg(spec | {"config": _CONFIG}, allowed_base_urls=[])
 
 
 def plot(

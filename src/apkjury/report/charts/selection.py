@@ -1,7 +1,7 @@
 """Charts of selectors and classifiers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean, median
+from statistics import fmean
 
 from apkjury.report.blocks import Chart
 from apkjury.report.charts.parts import (
@@ -21,9 +21,8 @@ from apkjury.report.charts.parts import (
     shade,
     share,
 )
-from apkjury.report.views.dldroid import ALL_FEATURES
 from apkjury.report.views.metrics import NAMES
-from apkjury.results.selection import Entry, GroupComparison, SelectResult
+from apkjury.results.selection import ALL_FEATURES, Entry, GroupComparison, SelectResult
 
 MOST_BARS, MOST_POINTS = 20, 1_000
 _HIGH = 420
@@ -60,7 +59,7 @@ def _box_plot(title: str, named: Sequence[tuple[str, Entry]], metric: str, capti
     values: dict[str, list[float]] = {}
     for name, entry in named:
         values.setdefault(name, []).extend(x for x in entry.folds[metric] if x is not None)
-    order = sorted(filter(values.get, values), key=lambda name: -median(values[name]))
+    order = sorted(filter(values.get, values), key=lambda name: -fmean(values[name]))
     style = {
         "size": 13,
         "box": {"fill": "#9dbdf0"},
@@ -79,7 +78,7 @@ def _box_plot(title: str, named: Sequence[tuple[str, Entry]], metric: str, capti
         width=HALF,
         height=290,
     )
-    return Chart(title, spec, caption)
+    return Chart(f"{title}: {NAMES[metric]}", spec, caption)
 
 
 def _picks(group: GroupComparison, titles: Mapping[str, str]) -> Chart:
@@ -104,14 +103,14 @@ def _picks(group: GroupComparison, titles: Mapping[str, str]) -> Chart:
         cell_text("mean", "datum.often > 0.55"),
         width=FULL,
         lines=len(group.picks),
-        x=names("set", scale={"domain": list(titles.values())}, axis={"labelAngle": -40}),
+        x=names("set", axis={"labelAngle": -40}),
         y=names("selector"),
     )
     caption = (
         "The darker, the more folds in which a method picked from a set. The number is how many "
         "features it took a fold, and the first row is what the table offers."
     )
-    return Chart(f"Picks from the {len(titles)} feature sets", spec, caption)
+    return Chart("Picks by feature set", spec, caption)
 
 
 def _choice(selected: bool) -> str:

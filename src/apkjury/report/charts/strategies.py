@@ -29,6 +29,7 @@ from apkjury.results.papers import DwFedAvgStudy, Ending
 from apkjury.results.strategies import Outcome
 
 DARKEST_LOSS = 0.1
+_WEIGHTED = {"field": "strategy", "equal": STRATEGY_NAMES["dw-fedavg"]}
 _STRATEGIES = dict(zip(STRATEGY_NAMES.values(), (BLUE, AMBER, GREEN), strict=True))
 
 
@@ -83,6 +84,8 @@ def learning_chart(endings: Sequence[Ending]) -> Chart:
         x=ROUNDS,
         y=share("accuracy", "Accuracy", zero=False),
         color=colours("strategy", _STRATEGIES),
+        # The two rules of the paper lie so close that one would hide the other.
+        strokeDash={"condition": {"test": _WEIGHTED, "value": [5, 5]}, "value": [1, 0]},
         description={"field": "strategy"},
     )
     return Chart(f"{endings[0].table}, {endings[0].clients} clients", spec)

@@ -57,6 +57,7 @@ function enliven(table) {
     table.parentElement.after(more);
     filter.oninput = () => ((limit = PAGE), show());
     more.onclick = () => ((limit *= 4), show());
+    addEventListener("beforeprint", () => ((limit = Infinity), show()));
   }
   show();
   table.classList.add("paged");

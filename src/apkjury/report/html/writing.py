@@ -12,8 +12,10 @@ from markupsafe import Markup
 
 from apkjury.errors import require
 from apkjury.files import PathLike, write_bytes
-from apkjury.report.blocks import Grid, PageBlock, printable
-from apkjury.report.charts.parts import HALF, THIRD, svg
+from apkjury.progress import log
+from apkjury.report.blocks import Chart, Grid, PageBlock, printable
+from apkjury.report.charts.drawing import draw
+from apkjury.report.charts.parts import HALF, THIRD
 from apkjury.report.pages import scan, studies, training
 from apkjury.report.views.metrics import source_names
 from apkjury.report.views.provenance import provenance_view
@@ -40,6 +42,10 @@ PAGES: dict[type[Result], tuple[str, Callable[[Any], Iterable[PageBlock]]]] = {
 }
 # A column with a longer cell than this wraps its lines.
 SHORT_TEXT = 40
+_NO_CHARTS = (
+    "The report has no charts, because the system stopped the program that draws them. "
+    "A limit on virtual memory (ulimit -v) does that."
+)
 
 
 def write_report(result: Result, path: PathLike) -> None:
@@ -58,6 +64,10 @@ def write_report(result: Result, path: PathLike) -> None:
 def _page(result: Result) -> str:
     title, page = PAGES[type(result)]
     blocks = [*page(result), *provenance_view(result)]
+    pictures = draw([block.spec for block in blocks if isinstance(block, Chart)])
+    if pictures is None:
+        log.warning(_NO_CHARTS)
+        blocks = [_NO_CHARTS, *(block for block in blocks if not isinstance(block, Chart))]
     script = _asset("page.js")
     environment = Environment(
         autoescape=True,
@@ -74,7 +84,7 @@ def _page(result: Result) -> str:
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        draw=lambda chart: Markup(svg(chart.spec)),
+        next_picture=map(Markup, pictures or ()).__next__,
         size=lambda chart: {THIRD: "third", HALF: "half"}.get(chart.spec["width"], "full"),
         column_kinds=_column_kinds,
     )

@@ -14,20 +14,20 @@ from apkjury.report.views.dw_fedavg import (
     dw_fedavg_tables,
     leads,
 )
-from apkjury.report.views.selection import group_view, select_view
+from apkjury.report.views.selection import features_grid, group_view, select_summary
 from apkjury.report.views.strategies import strategies_view
 from apkjury.results.papers import DldroidStudy, DwFedAvgStudy
 from apkjury.results.selection import SelectorComparison, SelectResult
 from apkjury.results.strategies import StrategyComparison
+from apkjury.wording import counted
 
 MOST_CHARTED_GROUPS = 20
 
 
 def select_page(result: SelectResult) -> Iterator[PageBlock]:
-    features, summary = select_view(result)
-    yield summary
+    yield select_summary(result)
     yield from select_charts(result)
-    yield features
+    yield features_grid(result, with_sets=True)
 
 
 def selectors_page(result: SelectorComparison) -> Iterator[PageBlock]:
@@ -55,7 +55,7 @@ def strategies_page(result: StrategyComparison) -> Iterator[PageBlock]:
 
 def dw_fedavg_page(result: DwFedAvgStudy) -> Iterator[PageBlock]:
     yield from dw_fedavg_findings(result)
-    yield Tile("Runs", str(len(result.cells)), f"seeds: {len(result.seeds)}")
+    yield Tile("Runs", str(len(result.cells)), f"with {counted(len(result.seeds), 'seed')}")
     for whose, own in zip(("here", "in the paper"), leads(result.cells), strict=True):
         if own:
             yield Tile(f"DW-FedAvg ahead {whose}", f"{count_ahead(own)} of {len(own)}", "settings")

@@ -23,7 +23,7 @@ from apkjury.results.training import EvaluateResult, TrainResult
 def detector_page(result: TrainResult | EvaluateResult) -> Iterator[PageBlock]:
     view = train_view(result) if isinstance(result, TrainResult) else evaluate_view(result)
     yield next(view)
-    yield from _tiles(result.metrics)
+    yield from _tiles(result.metrics, getattr(result, "unseen_metrics", None))
     yield from metric_charts(result.metrics, result.curves)
     yield from view
 
@@ -43,7 +43,7 @@ def serve_page(result: ServeResult) -> Iterator[PageBlock]:
 
 def _federation(result: SimulateResult | ServeResult) -> Iterator[PageBlock]:
     if result.metrics.rows:
-        yield from _tiles(result.metrics)
+        yield from _tiles(result.metrics, result.unseen_metrics)
     yield from federation_charts(result.clients, result.rounds)
     if result.metrics.rows:
         yield from metric_charts(result.metrics, result.curves)
@@ -51,10 +51,13 @@ def _federation(result: SimulateResult | ServeResult) -> Iterator[PageBlock]:
     yield clients_grid(result.clients, result.rounds, len(result.clients))
 
 
-def _tiles(metrics: Metrics) -> Iterator[Tile]:
+def _tiles(metrics: Metrics, unseen: Metrics | None) -> Iterator[Tile]:
+    """Repeated rows flatter a test, so the figure without them stands right below."""
     for name in ("accuracy", "recall", "fpr", "auc"):
         value, interval = getattr(metrics, name), metrics.intervals.get(name)
         form = ".4f" if name == "auc" else ".2%"
-        remark = f"95%: {interval[0]:{form}} to {interval[1]:{form}}" if interval else ""
+        remarks = [f"95%: {interval[0]:{form}} to {interval[1]:{form}}"] if interval else []
+        if (strict := getattr(unseen, name, None)) is not None:
+            remarks.append(f"On unseen rows: {strict:{form}}")
         if value is not None:
-            yield Tile(NAMES[name], f"{value:{form}}", remark)
+            yield Tile(NAMES[name], f"{value:{form}}", "\n".join(remarks))

@@ -6,9 +6,7 @@ from statistics import fmean
 from apkjury.report.blocks import Block, Grid
 from apkjury.report.views.strategies import percent, points
 from apkjury.results.papers import DldroidStudy
-from apkjury.results.selection import Entry
-
-ALL_FEATURES, DBN = "all-features", "dbn"
+from apkjury.results.selection import ALL_FEATURES, Entry
 
 
 def dldroid_view(result: DldroidStudy) -> Iterator[Block]:
@@ -74,7 +72,7 @@ def _by_category(result: DldroidStudy, metric: str, title: str) -> Grid:
 
     selectors = [picks.selector for picks in result.groups[0].picks]
     by_group = [
-        {entry.selector: cell(entry) for entry in group.entries if entry.classifier == DBN}
+        {entry.selector: cell(entry) for entry in group.entries if entry.classifier == "dbn"}
         for group in result.groups
     ]
     caption = "Percent; means over the folds."
