@@ -35,6 +35,18 @@ def stage(tmp_path, tables):
 
 
 @pytest.fixture
+def gate(stage):
+    from apkjury.deploy.address import Address
+    from apkjury.deploy.gate import Gate
+    from apkjury.deploy.membership import Register
+
+    stage.found("ab")
+    made = Gate(Register(stage.folder), "ab")
+    with made.open(Address.parse(stage.address)):
+        yield made
+
+
+@pytest.fixture
 def said(monkeypatch):
     """All that the library has logged so far, as one text."""
     lines = []

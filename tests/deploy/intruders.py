@@ -13,6 +13,7 @@ import apkjury
 from apkjury.deploy import flower, keys, signals, wire
 from apkjury.deploy.address import Address
 from apkjury.deploy.listener import listening
+from apkjury.deploy.lobby import Lobby
 from apkjury.deploy.membership import Invitation, Register
 from apkjury.results.deployment import SiteRecord
 
@@ -94,5 +95,5 @@ def coordinator_of_another_app(stage, marker):
         paths.append(scope["path"])
         await app(scope, receive, send)
 
-    with listening(recording, Address.parse(stage.address), stage.folder / "server.pem"):
+    with listening(recording, Address.parse(stage.address), stage.folder / "server.pem", Lobby()):
         yield paths

@@ -18,20 +18,13 @@ import apkjury
 from apkjury import UserError
 from apkjury.deploy import flower, line, signals
 from apkjury.deploy.address import Address
-from apkjury.deploy.gate import SMALL_BODY, Gate
+from apkjury.deploy.gate import SMALL_BODY
 from apkjury.deploy.line import Line
 from apkjury.deploy.listener import listening
-from apkjury.deploy.membership import Invitation, Register
+from apkjury.deploy.lobby import Lobby
+from apkjury.deploy.membership import Invitation
 
 SOURCE = Path(apkjury.__file__).parent
-
-
-@pytest.fixture
-def gate(stage):
-    stage.found("ab")
-    made = Gate(Register(stage.folder), "ab")
-    with listening(made.app, Address.parse(stage.address), stage.folder / "server.pem"):
-        yield made
 
 
 def dial(stage, match, **changes):
@@ -130,7 +123,7 @@ def test_another_version_is_named_on_both_sides(stage, gate, monkeypatch):
 
 def test_a_wrong_clock_is_named(stage, gate, monkeypatch):
     ahead = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
-    monkeypatch.setattr("flwr.supernode.node_auth_http_interceptor.now", lambda: ahead)
+    monkeypatch.setattr(flower, "now", lambda: ahead)
     monkeypatch.setattr(line, "time", type("Clock", (), {"time": ahead.timestamp}))
     dial(stage, r"clock is 3,[56]\d\d s ahead of the coordinator's")
 
@@ -152,7 +145,7 @@ def test_a_wrong_address_is_named(stage):
 def test_a_certificate_for_another_host_and_a_port_in_use_are_named(stage):
     listen, stage.address = stage.address, "coordinator.invalid:9443"
     stage.found("a")
-    with listening(None, Address.parse(listen), stage.folder / "server.pem"):
+    with listening(None, Address.parse(listen), stage.folder / "server.pem", Lobby()):
         dial(stage, f"certificate is not for {listen}", address=listen)
         with pytest.raises(UserError, match=f"Cannot listen on {listen}: Address already in use"):
             stage.serve(listen=listen).result(PATIENCE)
@@ -175,5 +168,5 @@ def test_a_site_distrusts_responses(stage, monkeypatch, status, body, cause):
 
     stage.found("a")
     monkeypatch.setattr(line, "MAX_MESSAGE_BYTES", 1000)
-    with listening(app, Address.parse(stage.address), stage.folder / "server.pem"):
+    with listening(app, Address.parse(stage.address), stage.folder / "server.pem", Lobby()):
         dial(stage, cause)

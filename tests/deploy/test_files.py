@@ -17,8 +17,9 @@ from apkjury.deploy.address import Address
 from apkjury.deploy.checkpoint import Checkpoint
 from apkjury.deploy.gate import Gate
 from apkjury.deploy.ledger import Ledger
-from apkjury.deploy.listener import listening
 from apkjury.deploy.membership import Federation, Invitation, Register
+from apkjury.federation.plan import make_plan
+from apkjury.federation.settings import FederationSettings
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -29,10 +30,13 @@ def test_files_of_format_1_still_open(stage):
     invitation.address = stage.address
     invitation.save(stage.invitation("a"))
     gate = Gate(Register(stage.folder), ["throwaway"])
-    with listening(gate.app, Address.parse(stage.address), stage.folder / "server.pem"):
+    with gate.open(Address.parse(stage.address)):
         Caller(stage.invitation("a")).arrive()
         assert gate.events.get(timeout=PATIENCE)[:2] == ("arrived", "throwaway")
-    standing = Checkpoint.load(stage.folder / "checkpoint").standing
+    checkpoint = Checkpoint.load(stage.folder / "checkpoint")
+    options = {"rounds": 3, "strategy": "fedadam", "hidden": (2,), "epsilon": 8.0}
+    assert checkpoint.run.settings == make_plan(FederationSettings(**options)).settings
+    standing = checkpoint.standing
     assert (len(standing.rounds), standing.network.sizes) == (1, (6, 2, 1))
     assert set(standing.state) == {"first", "second"}
     ledger = Ledger.load(FORMAT_1 / "throwaway.invite.ledger")
@@ -72,7 +76,7 @@ def test_a_site_invited_again_keeps_its_place_and_gets_a_new_key(stage):
     stage.found()
     old = Register(stage.folder).current().sites["a"].public_key
     assert revoke(stage.folder, "a").revoked == ("a",)
-    assert invite(stage.folder, "a", stage.root / "again").invited == ("a", "b", "c")
+    assert invite(stage.folder, "a", stage.invitation("a")).invited == ("a", "b", "c")
     member = Register(stage.folder).current().sites["a"]
     assert member.revoked_keys == [old] != [member.public_key]
 
@@ -96,7 +100,8 @@ def test_addresses(tmp_path, text):
         ("init new --address https://host:1", "Write HOST:PORT"),
         ("init new --address host:70000", "Write HOST:PORT"),
         ("init new --address 0.0.0.0:9443", "Sites cannot dial"),
-        ("init federation --address host:1", "new or empty folder"),
+        ("init federation --address host:1", "holds a federation already"),
+        ("init . --address host:1", "new or empty folder"),
         ("invite new a -o x", "holds no federation"),
         ("invite federation a -o x", "invited already"),
         ("invite federation b -o a.invite", "may hold a site's only key"),
@@ -146,13 +151,15 @@ def test_without_the_extra_a_command_says_how_to_install_it(tmp_path):
     assert "pip install '.[deploy]'" in done.stderr
 
 
-def test_init_and_invite_can_be_repeated_after_a_full_disk(stage, monkeypatch):
-    def full(*_):
-        raise UserError("No space left on device.")
-
-    for step in (lambda: stage.found(""), lambda: invite(stage.folder, "a", stage.invitation("a"))):
-        with monkeypatch.context() as patch, pytest.raises(UserError, match="No space"):
-            patch.setattr(Federation, "save", full)
-            step()
-        step()
-    assert Register(stage.folder).current().invited == ["a"]
+def test_init_and_invite_replace_no_key_that_is_not_their_own_and_void(stage):
+    stage.found("a")
+    other = stage.root / "other"
+    other.mkdir()
+    (other / "server.pem").write_text(Invitation.load(stage.invitation("a")).authority)
+    with pytest.raises(UserError, match="new or empty folder"):
+        init(other, address=stage.address)
+    (other / "server.pem").unlink()
+    init(other, address=stage.address)
+    for path in (stage.invitation("a"), stage.folder / "server.pem"):
+        with pytest.raises(UserError, match="may hold a site's only key"):
+            invite(other, "a", path)

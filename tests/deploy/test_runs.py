@@ -53,14 +53,17 @@ def crash_in_round(monkeypatch, number):
         {"strategy": "fedprox", "model": "svm", "hidden": None, "select": "cfs"},
         {"strategy": "jury", "trusted": "c", "threshold": 0.3, "min_rows": 30},
         {"strategy": FirstSiteOnly()},
+        {},
     ],
-    ids=["dw-fedavg", "dbn", "svm", "trusted", "own strategy"],
+    ids=["dw-fedavg", "dbn", "svm", "trusted", "own strategy", "defaults"],
 )
 def test_other_strategies_models_and_selection_equal_the_simulation(stage, options):
     options = options | {"trusted": stage.tables.get(options.get("trusted"))}
     stage.found()
     run, joined = stage.run({site: {"share_pairs": True} for site in "abc"}, **options)
-    expected = simulate(*stage.tables.values(), partition="tables", **SMALL | options)
+    jurors = {"jurors": run.result.settings.get("jurors")}
+    assert jurors == {"jurors": "counts"} or "strategy" in options
+    expected = simulate(*stage.tables.values(), partition="tables", **SMALL | options | jurors)
     assert_same_detector(run.detector, expected.detector)
     assert_same_detector(joined[1].detector, expected.detector)
 
@@ -168,11 +171,19 @@ def test_an_unfinished_run_is_resumed_only_with_the_same_options(stage, monkeypa
     assert isinstance(served.exception(PATIENCE), KeyboardInterrupt)
     assert (stage.folder / "checkpoint").stat().st_mode & 0o077 == 0
     narrow = load_table(stage.tables["a"]).keep(np.arange(70))
-    with pytest.raises(UserError, match=r"another --features, --seed\. .* --restart"):
+    with pytest.raises(UserError, match=r"with --seed 0, other --features\. .* --restart"):
         serve(stage.folder, features=narrow, seed=1, **SMALL)
     run = stage.serve(seed=1, restart=True).result(PATIENCE)
     assert "Resuming" not in said()
     assert_same_detector(joined.result(PATIENCE).detector, run.detector)
+
+
+def test_a_resumed_run_keeps_its_jurors(stage, monkeypatch):
+    stage.found("a")
+    crash_in_round(monkeypatch, 2)
+    served, _ = stage.serve(jurors="none"), stage.join("a")
+    assert isinstance(served.exception(PATIENCE), KeyboardInterrupt)
+    assert stage.serve().result(PATIENCE).result.settings["jurors"] == "none"
 
 
 def test_one_private_site_among_others(stage):

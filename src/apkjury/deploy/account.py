@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from apkjury.arrays import UNLABELLED
-from apkjury.deploy.checkpoint import Checkpoint
+from apkjury.deploy.checkpoint import Checkpoint, Outcome
 from apkjury.detector.detector import SYNTHETIC, Detector
+from apkjury.detector.file import encode_detector
 from apkjury.federation.settings import FederationSettings
 from apkjury.metrics import Tally, curves, measure
 from apkjury.results.deployment import ServeResult
 from apkjury.results.document import Source
 from apkjury.results.federation import ClientRecord, PrivacyRecord
-from apkjury.training.run import Trained
+from apkjury.wording import counted
 
 
 def account_of(
@@ -22,7 +23,7 @@ def account_of(
     checkpoint: Checkpoint,
     settings: FederationSettings,
     notes: list[str],
-) -> Trained[ServeResult]:
+) -> Outcome:
     """Every site gets the card, so it names none of them."""
     standing, records = checkpoint.standing, checkpoint.records
     rows = dict(zip(checkpoint.names, standing.client_rows.tolist(), strict=True))
@@ -31,7 +32,7 @@ def account_of(
     metrics = measure(tally, detector.threshold, settings.malware_share)
     synthetic = any(record.synthetic for record in records.values())
     caveats = [SYNTHETIC] * synthetic
-    sources = (Source(f"{len(standing.members)} sites", "", training_rows, synthetic),)
+    sources = (Source(counted(len(standing.members), "site"), "", training_rows, synthetic),)
     card = replace(
         detector.card,
         sources=sources,
@@ -54,7 +55,7 @@ def account_of(
         sites={site: records[site] for site in rows if site in records},
         privacy=PrivacyRecord(settings.epsilon, settings.delta) if settings.epsilon else None,
     )
-    return Trained(dataclasses.replace(detector, card=card), result)
+    return Outcome(encode_detector(dataclasses.replace(detector, card=card)), result, list(rows))
 
 
 def _site_notes(checkpoint: Checkpoint) -> Iterator[str]:

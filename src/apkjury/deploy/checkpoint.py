@@ -1,14 +1,20 @@
 """What `serve` keeps after each round, to go on from there."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import msgspec
+from msgspec.structs import asdict
 
 from apkjury.deploy import wire
 from apkjury.deploy.stored import Stored
+from apkjury.errors import require
+from apkjury.features.feature import Feature
+from apkjury.federation.plan import Plan
+from apkjury.federation.settings import FederationSettings
 from apkjury.federation.standing import Standing
-from apkjury.results.deployment import SiteRecord
+from apkjury.results.deployment import ServeResult, SiteRecord
+from apkjury.tables.identity import row_hashes
 
 CHECKPOINT = "checkpoint"
 
@@ -16,22 +22,43 @@ CHECKPOINT = "checkpoint"
 class Run(msgspec.Struct, frozen=True):
     """What must stay the same for a run to be resumed."""
 
-    settings: dict[str, Any]
+    settings: FederationSettings
     features: str
     """A checksum."""
     trusted: str
     """A checksum, or empty."""
 
-    def differences(self, other: "Run") -> list[str]:
-        """The options that differ."""
-        ours, theirs = (
-            {**run.settings, "features": run.features, "trusted": run.trusted}
-            for run in (self, other)
+    @classmethod
+    def of(cls, plan: Plan, features: Sequence[Feature]) -> Self:
+        table = plan.trusted
+        trusted = "" if table is None else wire.checksum([row_hashes(table.values), table.labels])
+        return cls(plan.settings, wire.checksum(features), trusted)
+
+    def require_same(self, other: "Run") -> None:
+        """Name what this run had, where the other differs."""
+        ours, theirs = asdict(self.settings), asdict(other.settings)
+        changed = [
+            f"no {_flag(name)}" if value in (None, ()) else f"{_flag(name)} {value}"
+            for name, value in ours.items()
+            if value != theirs[name]
+        ]
+        changed += ["other --features"] * (self.features != other.features)
+        changed += ["other --trusted rows"] * (self.trusted != other.trusted)
+        require(
+            not changed,
+            f"The folder holds an unfinished run with {', '.join(changed)}. Repeat its options to "
+            "resume it, or give --restart to discard it.",
         )
-        changed = (
-            n for n in ours | theirs if wire.encode(ours.get(n)) != wire.encode(theirs.get(n))
-        )
-        return sorted("--" + name.replace("_", "-") for name in changed)
+
+
+class Outcome(msgspec.Struct):
+    """A site leaves once it has the detector, so a resumed run could not work this out again."""
+
+    detector: bytes
+    """As in its file."""
+    result: ServeResult
+    owed: list[str]
+    """The sites that do not have the detector yet."""
 
 
 class Checkpoint(Stored):
@@ -40,6 +67,7 @@ class Checkpoint(Stored):
     records: dict[str, SiteRecord]
     standing: Standing
     seconds: float
+    outcome: Outcome | None = None
 
     def _encode(self) -> bytes:
         return wire.encode(self)
@@ -47,3 +75,7 @@ class Checkpoint(Stored):
     @staticmethod
     def _decoder() -> Callable[..., Any]:
         return wire.decode
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

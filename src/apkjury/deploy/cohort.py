@@ -1,7 +1,7 @@
 """The cohort of a deployment: sites that come and go, a deadline and a quorum."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from queue import Empty
 from typing import Any
 
@@ -15,11 +15,12 @@ from apkjury.errors import require
 from apkjury.federation.messages import CountPairs, Judge, Request, Score
 from apkjury.progress import log
 from apkjury.results.deployment import SiteRecord
+from apkjury.wording import listed
 
 TICK_SECONDS, PATIENCE_SECONDS = 0.2, 10.0
 # A site that misses the detector has no next round in which to catch up.
 LEAST_DELIVERY_SECONDS = 60.0
-LONGEST_REASON = 200
+LONGEST_REASON, NAMES_SHOWN = 200, 20
 SURVEY_BYTES_PER_FEATURE = 32
 
 
@@ -46,13 +47,13 @@ class SiteCohort:
         self._tickets: dict[str, str | None] = {}
         self._joined: set[str] = set()
         self._gone: set[str] = set()
-        self._revoked: set[str] = set()
+        self.revoked: set[str] = set()
 
     def gather(self) -> None:
         """Wait for all the sites; with a quorum given, only for a deadline once it is there."""
         log.info(f"Waiting for {_listed(self.names)}.")
         due = None
-        while missing := set(self.names) - self._joined - self._revoked:
+        while missing := set(self.names) - self._joined - self.revoked:
             if self._quorum and len(self._joined) >= self._quorum:
                 due = due or time.monotonic() + self._deadline
                 if time.monotonic() > due:
@@ -60,6 +61,11 @@ class SiteCohort:
                     break
             self._step(b"", ())
         self._gone = set(self.names) - self._joined
+
+    def resume(self, records: Mapping[str, SiteRecord]) -> None:
+        """Go on without gathering. Only the sites that had joined the run are waited for."""
+        self.records.update(records)
+        self._gone = set(self.names) - set(records)
 
     def ask(self, request: Request, clients: Sequence[int]) -> Iterator[tuple[int, object]]:
         sites = {self.names[client] for client in clients}
@@ -77,12 +83,14 @@ class SiteCohort:
                 self.declined[site] = answer.reason
                 log.info(f"{site} declined a request: {answer.reason}.")
 
-    def deliver(self, detector: bytes) -> list[str]:
-        """Send every site the detector. Returns those that did not take it."""
+    def deliver(self, detector: bytes, sites: Collection[str]) -> Iterator[str]:
+        """Send these sites the detector. Yields each that takes it."""
         self._deadline = max(self._deadline, LEAST_DELIVERY_SECONDS)
-        replies = self._exchange(wire.encode(wire.Finish(detector)), self.names, needs_quorum=False)
-        served = {site for site, reply in replies if _read(reply, bool) is True}
-        return [site for site in self.names if site not in served | self._revoked]
+        content = wire.encode(wire.Finish(detector))
+        for site, reply in self._exchange(content, sites, needs_quorum=False):
+            self._joined.discard(site)  # so that its leaving is no news
+            if _read(reply, bool) is True:
+                yield site
 
     def _exchange(
         self, content: bytes, sites: Collection[str], *, needs_quorum: bool
@@ -113,7 +121,7 @@ class SiteCohort:
             self._drop(site, f"{site} did not answer in {self._deadline:g} s; going on without it.")
 
     def _needed(self) -> int:
-        left = len(self.names) - len(self._revoked)
+        left = len(self.names) - len(self.revoked)
         needed = self._quorum or left // 2 + 1
         require(left >= needed, f"Only {left} sites are not revoked, which is below the quorum.")
         return needed
@@ -159,9 +167,9 @@ class SiteCohort:
 
     def _notice_revoked(self) -> None:
         revoked = set(self.names) - set(self._register.current().invited)
-        for site in sorted(revoked - self._revoked):
+        for site in sorted(revoked - self.revoked):
             self._drop(site, f"{site} is revoked.")
-        self._revoked = revoked
+        self.revoked = revoked
 
     def _send(self, site: str, content: bytes) -> None:
         self._tickets[site] = self._gate.send(site, self._sessions[site], content)
@@ -193,4 +201,4 @@ def _is_possible(record: SiteRecord) -> bool:
 
 
 def _listed(sites: Collection[str]) -> str:
-    return ", ".join(sorted(sites))
+    return listed(sorted(sites), NAMES_SHOWN)

@@ -12,10 +12,10 @@ from apkjury.detector.detector import Detector
 from apkjury.detector.file import load_detector
 from apkjury.errors import require
 from apkjury.features.feature import Feature
+from apkjury.federation.settings import FederationSettings
 from apkjury.progress import Progress, log
 from apkjury.tables.load import TableLike, load_table
 from apkjury.tables.table import Table
-from apkjury.training.settings import TrainSettings
 from apkjury.wording import counted
 
 FeatureSource: TypeAlias = TableLike | Detector
@@ -26,7 +26,7 @@ def as_sources(given: FeatureSource | Sequence[TableLike]) -> list[FeatureSource
 
 
 def feature_list(
-    sources: Sequence[FeatureSource], settings: TrainSettings, progress: Progress
+    sources: Sequence[FeatureSource], settings: FederationSettings, progress: Progress
 ) -> tuple[tuple[Feature, ...], bool]:
     """The features, and whether they are those of extracted apps."""
     tables: list[TableLike] = []
@@ -41,6 +41,11 @@ def feature_list(
             tables.append(source)
     reading = {name: getattr(settings, name) for name in ("label", "positive", "drop", "keep")}
     table = load_table(*tables, **reading, labelled=False, progress=progress)
+    require(
+        not (settings.epsilon and table.extracted),
+        "With --epsilon, an extracted table's list of columns would give its apps away. Give "
+        "--features a public table or detector.",
+    )
     return _common_features(table) if table.extracted else table.features, table.extracted
 
 

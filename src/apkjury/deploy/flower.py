@@ -9,10 +9,11 @@ import os
 import secrets
 import ssl
 import time
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import httpx
@@ -37,10 +38,10 @@ from flwr.proto import fleet_pb2 as fleet
 from flwr.proto import message_pb2
 from flwr.proto.node_pb2 import Node
 from flwr.supercore import constant as core
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.date import now
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 logging.getLogger("flwr").disabled = True  # it would print what a peer wrote, unescaped
 
@@ -60,6 +61,19 @@ def claimed_key(headers: Mapping[str, str]) -> str:
     with suppress(KeyError, ValueError):
         return b64decode(headers[core.FLEET_HTTP_PUBLIC_KEY_HEADER], validate=True).decode()
     return ""
+
+
+def is_signed(headers: Mapping[str, str]) -> bool:
+    """Flower's check of the claimed key's signature, which it would make only after the body."""
+    from fastapi import HTTPException
+    from flwr.superlink.routers.fleet.node_auth import authenticate_node
+
+    body = fleet.ActivateNodeRequest(public_key=claimed_key(headers).encode())
+    request: Any = SimpleNamespace(headers=headers, state=SimpleNamespace(protobuf_request=body))
+    with suppress(HTTPException):
+        authenticate_node(request)
+        return True
+    return False
 
 
 def content_of(message: Envelope) -> bytes | None:
@@ -177,12 +191,18 @@ class Fleet:
         send: Callable[[httpx.Request], httpx.Response],
     ) -> None:
         self._send, self._node, self._key = send, Node(), public_key_to_bytes(key.public_key())
-        interceptors = NodeAuthHttpInterceptor(key, key.public_key()), self
+        self._private_key = key
         self._client = FleetHttpClient(
-            f"https://{address}", interceptors=interceptors, verify=trust, timeout=60
+            f"https://{address}", interceptors=[self], verify=trust, timeout=60
         )
 
     def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        """Signs as Flower's own interceptor does, whose import would bring the server's along."""
+        headers, moment = context.request.headers, now().isoformat()
+        signature = sign_message(self._private_key, moment.encode())
+        headers[constant.TIMESTAMP_HEADER] = moment
+        headers[core.FLEET_HTTP_PUBLIC_KEY_HEADER] = b64encode(self._key).decode()
+        headers[core.FLEET_HTTP_SIGNATURE_HEADER] = b64encode(signature).decode()
         return self._send(context.request)
 
     def arrive(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from queue import SimpleQueue
@@ -14,9 +14,14 @@ from starlette.responses import JSONResponse, Response
 
 import apkjury
 from apkjury.deploy import flower, signals
-from apkjury.deploy.membership import Register
+from apkjury.deploy.address import Address
+from apkjury.deploy.listener import listening
+from apkjury.deploy.lobby import Lobby
+from apkjury.deploy.membership import SERVER_IDENTITY, Register
 
 SMALL_BODY = 1 << 16
+# A stranger gets one answer a connection, so the lobby's limits are those of its requests too.
+HANG_UP = {"connection": "close"}
 
 Onward: TypeAlias = Callable[[Request], Awaitable[Response]]
 
@@ -39,7 +44,7 @@ class _Seat:
 
 
 class Gate:
-    """The round loop calls `send` and `dismiss` and reads `events`; the server runs `app`."""
+    """While the gate is open, the round loop calls `send` and `dismiss` and reads `events`."""
 
     def __init__(self, register: Register, names: Sequence[str]) -> None:
         self.events: SimpleQueue[Event] = SimpleQueue()
@@ -47,7 +52,11 @@ class Gate:
         self._register, self._seats = register, {name: _Seat() for name in names}
         self._link, self._lock = flower.SuperLink(self._outer, self._inner), threading.RLock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.app = self._link.app
+        self._lobby = Lobby()
+
+    def open(self, address: Address) -> AbstractContextManager[Address]:
+        identity = self._register.path.with_name(SERVER_IDENTITY)
+        return listening(self._link.app, address, identity, self._lobby)
 
     def send(self, site: str, session: str, content: bytes) -> str | None:
         """The instruction's ticket, or None if that session is over."""
@@ -81,12 +90,14 @@ class Gate:
 
     async def _outer(self, request: Request, onward: Onward) -> Response:
         """Refuse what can be refused before the body is read, which Flower would do first."""
-        path = request.scope["path"]
+        path, site = request.scope["path"], self._site_of(request)
         if path not in (flower.ARRIVE, flower.PULL, flower.PUSH, flower.LEAVE):
-            return _refusal(HTTPStatus.NOT_FOUND)
-        site = self._site_of(request)
+            return _refusal(HTTPStatus.NOT_FOUND, HANG_UP)
         if isinstance(site, HTTPStatus):
-            return _refusal(site)
+            return _refusal(site, HANG_UP)
+        if not flower.is_signed(request.headers):
+            return _refusal(signals.UNSIGNED, HANG_UP)
+        self._lobby.vouch((request.scope["client"], request.scope["server"]), site)
         if request.headers.get(signals.VERSION_HEADER) != apkjury.__version__:
             self.events.put(Event("other version", site))
             return _refusal(signals.OTHER_VERSION, {signals.VERSION_HEADER: apkjury.__version__})

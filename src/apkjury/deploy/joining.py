@@ -1,6 +1,5 @@
 """Taking part in a federation as a site."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -16,12 +15,11 @@ from apkjury.deploy.membership import Invitation
 from apkjury.deploy.site import Consent, Site
 from apkjury.deploy.vetting import Refusal, insist
 from apkjury.detector.detector import Detector
-from apkjury.detector.file import load_detector
 from apkjury.errors import UserError, require
 from apkjury.federation.budget import require_privacy_extra
 from apkjury.federation.messages import Request, Train
 from apkjury.federation.settings import FederationSettings
-from apkjury.files import PathLike, check_writable
+from apkjury.files import PathLike, check_writable, write_bytes
 from apkjury.progress import Progress, log, silent
 from apkjury.results.deployment import JoinResult
 from apkjury.tables.load import TableLike, input_paths, load_table
@@ -67,8 +65,8 @@ def join(
     FederationSettings(epsilon=epsilon, delta=delta)  # refuses impossible values
     require(wait >= 0, "--wait cannot be negative.")
     require(invited.jurors or not juror, "This federation was not created for site jurors.")
-    bookmark = Bookmark(invited)
-    ledger = Path(ledger) if ledger else bookmark.follow(Path(f"{path}.ledger"))
+    bookmark = Bookmark(invited, ledger)
+    ledger = bookmark.follow(Path(f"{path}.ledger"))
     if epsilon:
         require_privacy_extra()
         check_writable(ledger, [path, *input_paths(data)])
@@ -134,9 +132,11 @@ class _Visit:
             settings = terms.settings
             heading = (
                 f"Joining as {self.name}, for {settings.rounds} rounds of {settings.strategy}. "
-                "No row leaves this machine. The coordinator will get:"
+                "The coordinator will get no rows, but:"
             )
             log.info("\n- ".join([heading, *self.site.sends]))
+            if not self.site.record.privacy:
+                log.info("From these it can infer things about single apps; --epsilon bounds that.")
         return wire.encode_answer(self.site.record)
 
     def _reply(self, request: Request) -> bytes:
@@ -155,15 +155,13 @@ class _Visit:
 
     def _finish(self, finish: wire.Finish) -> Joined:
         site = self._agreed()
-        with tempfile.TemporaryDirectory() as folder:
-            received = Path(folder, "detector")
-            received.write_bytes(finish.detector)
-            try:
-                detector = load_detector(received)
-            except UserError as error:
-                raise Refusal("the detector that it was sent is damaged") from error
-        if self.output:
-            detector.save(self.output)
+        try:
+            detector = wire.decode_detector(finish.detector)
+            if self.output:
+                write_bytes(self.output, finish.detector)
+        except UserError as error:
+            advice = f"{error} The run is over, so ask the coordinator for the detector's file."
+            raise Refusal("it could not keep the detector", advice) from error
         result = JoinResult(
             sources=self.table.sources,
             site=self.name,

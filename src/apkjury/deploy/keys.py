@@ -1,14 +1,17 @@
 """Certificates for the coordinator, and keys for the sites, all as PEM text."""
 
 import ipaddress
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 PEM = serialization.Encoding.PEM
+AUTHORITY = x509.Name.from_rfc4514_string("CN=apkjury federation")
+SERVER = x509.Name.from_rfc4514_string("CN=apkjury coordinator")
 # RFC 5280's date for "never expires". A federation ends when its folder is deleted.
 VALID_FROM, NO_END = datetime(2020, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, 0, UTC)
 
@@ -16,8 +19,12 @@ VALID_FROM, NO_END = datetime(2020, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23
 def new_site_key() -> tuple[str, str]:
     """A private key and its public key."""
     key = _new_key()
-    public = key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return _private_text(key), public.decode()
+    return _private_text(key), public_text(key)
+
+
+def public_text(key: ec.EllipticCurvePrivateKey) -> str:
+    form = serialization.PublicFormat.SubjectPublicKeyInfo
+    return key.public_key().public_bytes(PEM, form).decode()
 
 
 def read_site_key(text: str) -> ec.EllipticCurvePrivateKey:
@@ -35,12 +42,12 @@ def new_server_identity(host: str) -> tuple[str, str]:
     authority_key, server_key = _new_key(), _new_key()
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
     authority = (
-        _certificate("apkjury federation", authority_key, authority_key)
+        _certificate(AUTHORITY, authority_key, authority_key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
     )
     server = (
-        _certificate("apkjury coordinator", server_key, authority_key)
+        _certificate(SERVER, server_key, authority_key)
         .add_extension(x509.SubjectAlternativeName([_host_name(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
@@ -49,6 +56,13 @@ def new_server_identity(host: str) -> tuple[str, str]:
         for draft in (authority, server)
     )
     return authority_text, _private_text(server_key) + server_text
+
+
+def is_server_identity(text: bytes) -> bool:
+    """Whether `new_server_identity` made it."""
+    with suppress(ValueError):
+        return x509.load_pem_x509_certificate(text).subject == SERVER
+    return False
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:
@@ -61,16 +75,12 @@ def _private_text(key: ec.EllipticCurvePrivateKey) -> str:
 
 
 def _certificate(
-    name: str, key: ec.EllipticCurvePrivateKey, issuer_key: ec.EllipticCurvePrivateKey
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, issuer_key: ec.EllipticCurvePrivateKey
 ) -> x509.CertificateBuilder:
-    subject, issuer = (
-        x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, each)])
-        for each in (name, "apkjury federation")
-    )
     issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key())
     return (
         x509.CertificateBuilder(
-            issuer, subject, key.public_key(), x509.random_serial_number(), VALID_FROM, NO_END
+            AUTHORITY, subject, key.public_key(), x509.random_serial_number(), VALID_FROM, NO_END
         )
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(issuer_id, critical=False)

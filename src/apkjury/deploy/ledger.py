@@ -1,6 +1,5 @@
 """A site's privacy budget, on disk, where no restart and no coordinator can renew it."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from apkjury.deploy.vetting import Refusal, insist
 from apkjury.federation.messages import Request, Train
 from apkjury.federation.private_client import PrivateClient, Spending
 from apkjury.federation.settings import FederationSettings
+from apkjury.files import check_writable
 from apkjury.tables.table import Table
 
 
@@ -39,6 +39,7 @@ class Budget:
 
     def open(self, table: Table, settings: FederationSettings) -> Ledger:
         """Start a ledger from these settings, or go on with the one that there is."""
+        check_writable(self.path)
         try:
             self._lock.acquire()
         except Timeout:
@@ -69,7 +70,7 @@ class Budget:
     def reply(self, request: Request) -> bytes:
         if not isinstance(request, Train):
             return wire.encode_answer(self._client.answer(request))
-        ledger, checksum = self._ledger, hashlib.sha256(wire.encode(request)).hexdigest()
+        ledger, checksum = self._ledger, wire.checksum(request)
         if checksum != ledger.last_request:
             insist(ledger.spent.rounds < ledger.rounds, "its privacy budget is spent")
             reply = wire.encode_answer(self._client.answer(request))

@@ -3,7 +3,7 @@
 import ipaddress
 import ssl
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -12,9 +12,10 @@ from filelock import FileLock
 from apkjury.deploy import keys
 from apkjury.deploy.address import Address
 from apkjury.deploy.stored import Stored
-from apkjury.errors import require
-from apkjury.files import PathLike, check_writable, write_bytes
+from apkjury.errors import UserError, require
+from apkjury.files import PathLike, write_bytes
 from apkjury.results.deployment import MembershipResult
+from apkjury.wording import listed
 
 REGISTER, SERVER_IDENTITY = "federation.json", "server.pem"
 LONGEST_NAME = 64
@@ -98,19 +99,17 @@ def init(folder: PathLike, *, address: str, jurors: bool = False) -> MembershipR
         f"Sites cannot dial {where.host}. Give this machine's name or address as they know it; "
         "`serve --listen` takes a wildcard.",
     )
+    require(not (folder / REGISTER).exists(), f"{folder} holds a federation already.")
     require(
-        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
+        not folder.exists() or (folder.is_dir() and all(map(_is_left_by_init, folder.iterdir()))),
         f"{folder} already exists. A federation needs a new or empty folder.",
     )
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
     authority, identity = keys.new_server_identity(where.host)
+    write_bytes(folder / SERVER_IDENTITY, identity.encode(), private=True)
     federation = Federation(str(where), authority, jurors)
-    with ExitStack() as undo:  # Half a federation would be in the way of the next try.
-        write_bytes(folder / SERVER_IDENTITY, identity.encode(), private=True)
-        undo.callback((folder / SERVER_IDENTITY).unlink)
-        federation.save(folder / REGISTER)
-        undo.pop_all()
+    federation.save(folder / REGISTER)
     return _described(federation)
 
 
@@ -120,27 +119,26 @@ def invite(folder: PathLike, site: str, output: PathLike) -> MembershipResult:
         0 < len(site) <= LONGEST_NAME and site.isprintable() and site == site.strip(),
         f"A site's name is 1 to {LONGEST_NAME} printable characters, with no space at either end.",
     )
-    with ExitStack() as undo:  # An invitation that was never registered opens nothing.
-        with _editing(folder) as federation:
-            require(
-                site not in federation.invited,
-                f"{site} is invited already. To give it a new key, revoke it first.",
-            )
-            require(not Path(output).exists(), f"{output} exists, and may hold a site's only key.")
-            check_writable(output)
-            private, public = keys.new_site_key()
-            terms = federation.address, federation.jurors, federation.authority
-            Invitation(site, *terms, private).save(Path(output))
-            undo.callback(Path(output).unlink)
-            federation.sites.setdefault(site, Member(None)).public_key = public
-        undo.pop_all()
+    with _editing(folder) as federation:
+        require(
+            site not in federation.invited,
+            f"{site} is invited already. To give it a new key, revoke it first.",
+        )
+        require(
+            not Path(output).exists() or _is_void(Path(output), federation),
+            f"{output} exists, and may hold a site's only key.",
+        )
+        private, public = keys.new_site_key()
+        terms = federation.address, federation.jurors, federation.authority
+        Invitation(site, *terms, private).save(Path(output))
+        federation.sites.setdefault(site, Member(None)).public_key = public
     return _described(federation)
 
 
 def revoke(folder: PathLike, site: str) -> MembershipResult:
     """Shut a site out, at once if the coordinator is running."""
     with _editing(folder) as federation:
-        invited = ", ".join(federation.invited) or "none"
+        invited = listed(federation.invited) or "none"
         require(site in federation.sites, f"No site is named {site}. Invited: {invited}.")
         member = federation.sites[site]
         if member.public_key:
@@ -166,6 +164,22 @@ def _described(federation: Federation) -> MembershipResult:
         invited=tuple(invited),
         revoked=tuple(name for name in federation.sites if name not in invited),
     )
+
+
+def _is_left_by_init(path: Path) -> bool:
+    """A draft, or the key of a federation whose `init` was stopped before it wrote the register."""
+    is_key = path.name == SERVER_IDENTITY and keys.is_server_identity(path.read_bytes())
+    return is_key or path.match(".*.part")
+
+
+def _is_void(path: Path, federation: Federation) -> bool:
+    """Whether this is the federation's own invitation, and was revoked or never registered."""
+    with suppress(UserError):
+        invitation = Invitation.load(path)
+        key = keys.public_text(keys.read_site_key(invitation.private_key))
+        in_use = any(member.public_key == key for member in federation.sites.values())
+        return invitation.authority == federation.authority and not in_use
+    return False
 
 
 def _is_wildcard(host: str) -> bool:

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from msgspec.structs import replace
 
-from apkjury.arrays import UNLABELLED
+from apkjury.arrays import UNLABELLED, class_counts
 from apkjury.deploy.vetting import insist
 from apkjury.federation.client import Client, Part
 from apkjury.federation.messages import CountPairs, Describe, Judge, Score
@@ -19,8 +19,8 @@ class Totals:
     """Answers as the client would if it had no class of fewer than `FEWEST_IN_A_TOTAL` rows."""
 
     def __init__(self, client: Client) -> None:
-        self._rows = np.bincount(client.training.labels % 3, minlength=3)
-        labelled = int(self._rows[:2].sum())
+        self._rows = class_counts(client.training.labels)
+        labelled = int(self._rows[:UNLABELLED].sum())
         # The first rounds train on the labelled rows alone, however many others there are.
         rows, kind = (labelled, "labelled") if labelled else (self._rows[UNLABELLED], "unlabelled")
         insist(
@@ -47,9 +47,8 @@ class Totals:
         return answer
 
     def _without_small_classes(self, part: Part) -> Part:
-        classes = part.labels % 3
-        kept = np.flatnonzero(np.bincount(classes, minlength=3)[classes] >= FEWEST_IN_A_TOTAL)
-        if len(kept) == len(classes):
+        kept = np.flatnonzero(class_counts(part.labels)[part.labels] >= FEWEST_IN_A_TOTAL)
+        if len(kept) == len(part.labels):
             return part
         self.withholds = True
         return Part(part.values[kept], part.labels[kept])

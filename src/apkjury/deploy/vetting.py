@@ -12,10 +12,10 @@ from apkjury.federation.messages import CountPairs, Describe, Inputs, Judge, Req
 from apkjury.federation.preparation import MAX_PAIRED_FEATURES
 from apkjury.network.network import Network, parameter_count
 from apkjury.training.fit import DIVERGED
-from apkjury.training.recipes import Recipe
+from apkjury.training.recipes import MAX_PARAMETERS, Recipe
 
 MAX_SITES, MAX_ROUNDS, MAX_EPOCHS, MAX_BATCH = 1_000, 10_000, 1_000, 8_192
-MAX_FEATURES, MAX_LAYERS, MAX_UNITS, MAX_PARAMETERS = 2_000_000, 16, 8_192, 50_000_000
+MAX_FEATURES, MAX_LAYERS, MAX_UNITS = 2_000_000, 16, 8_192
 MAX_SUSPECTS, MAX_NAME = 64, 80
 
 

@@ -1,14 +1,20 @@
 """What passes over the network, as MessagePack: typed records and arrays, and never code."""
 
+import hashlib
+import tempfile
+from pathlib import Path
 from typing import Any, TypeAlias, get_args, get_origin
 
 import msgspec
 import numpy as np
 
 from apkjury.arrays import Floats, Ints
+from apkjury.detector.detector import Detector
+from apkjury.detector.file import load_detector
 from apkjury.features.feature import Feature
 from apkjury.federation.messages import CountPairs, Describe, Judge, Request, Score, Train, Update
 from apkjury.federation.settings import FederationSettings
+from apkjury.files import write_bytes
 from apkjury.training.survey import Survey
 
 MAX_MESSAGE_BYTES = 1 << 30
@@ -54,6 +60,10 @@ def encode(value: object) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=_plain)
 
 
+def checksum(value: object) -> str:
+    return hashlib.sha256(encode(value)).hexdigest()
+
+
 def encode_answer(value: object) -> bytes:
     return encode(Answer(msgspec.Raw(encode(value))))
 
@@ -64,6 +74,13 @@ def decode(content: bytes | msgspec.Raw, type: Any) -> Any:
         return msgspec.msgpack.decode(content, type=type, dec_hook=_array)
     except (RecursionError, UnicodeError, OverflowError) as error:
         raise msgspec.DecodeError("malformed content") from error
+
+
+def decode_detector(content: bytes) -> Detector:
+    """safetensors gives the metadata of files only."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_bytes(path := Path(folder, "received detector"), content)
+        return load_detector(path)
 
 
 def _plain(value: object) -> object:

@@ -15,7 +15,7 @@ SITES = groups.option_group(
     "Sites",
     listen=(str, "the federation's address", "HOST:PORT to listen on, behind NAT or a tunnel."),
     deadline=(float, "300", "Seconds to wait for a site's answer."),
-    quorum=(int, "more than half", "How many sites must remain. If given, they may also start."),
+    quorum=(int, "more than half", "How many sites must remain, and are enough to start with."),
     min_coverage=(float, "0.5", "The share of the features that a site's table must have."),
     restart=(bool, "", "Discard an unfinished run, which is otherwise resumed."),
 )
@@ -38,7 +38,7 @@ def command(
         list[str],
         typer.Option(
             metavar="DATA",
-            help="A detector or table whose feature names the sites will use. Tables may repeat.",
+            help="A detector or table whose feature names the sites will use. Repeatable.",
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="Save the detector here.")],
@@ -50,12 +50,14 @@ def command(
     """Wait for the invited sites, train with them, and send each the detector."""
     from apkjury.deploy import serve
     from apkjury.report.views.deployment import serve_view
+    from apkjury.results.deployment import ServeResult
+
+    def publish(result: ServeResult) -> None:
+        say(f"Saved the detector to {output}.")
+        save_report(result, report)
 
     check_outputs([*features, options.get("trusted")], output, report)
+    options |= {"features": features, "output": output, "seed": seed}
     with progress_bars() as progress:
-        run = serve(
-            folder, features=features, output=output, seed=seed, progress=progress, **options
-        )
-    say(f"Saved the detector to {output}.")
-    save_report(run.result, report)
+        run = serve(folder, publish=publish, progress=progress, **options)
     show(run.result, serve_view, as_json)
