@@ -1,23 +1,15 @@
-"""Loading tables, beside pandas and Polars.
+"""Loading and writing tables, beside Polars and pandas."""
 
-python benchmarks/tables.py              the registry's tables, and 100,000 generated rows
-python benchmarks/tables.py --rows 1000000
-"""
-
-import argparse
-import gzip
-import shutil
 import sys
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from measure import best_seconds, print_table, run_process
+from measure import HERE, PEERS, WORK, Job, print_jobs, print_table, run_parts, run_process
+from shapes import SHAPES
 
-LOAD = "from apkjury.tables.load import load_table; load_table({!r})"
-PANDAS = "import pandas; pandas.read_{}({!r})"
+PEER = (PEERS, HERE / "peers" / "read_table.py")
 CELLS_AT_ONCE = 1 << 24
 
 
@@ -62,101 +54,87 @@ def write_large_table(
     return path
 
 
-def generate(path: Path, rows: int, features: int) -> Path:
+def python(code: str) -> list[object]:
+    return [sys.executable, "-c", code]
+
+
+def large_file(rows: int, suffix: str = "csv") -> Path:
+    path = WORK / f"sparse-{rows}x2000.{suffix}"
     if not path.exists():
-        call = f"write_large_table(Path({str(path)!r}), {rows}, {features})"
-        here = str(Path(__file__).parent)
-        python(f"import sys; sys.path.insert(0, {here!r}); from tables import *; {call}")
-    return path
-
-
-def gzipped(plain: Path) -> Path:
-    path = plain.with_suffix(".csv.gz")
-    if not path.exists():
-        with plain.open("rb") as source, gzip.open(path, "wb", 1) as target:
-            shutil.copyfileobj(source, target)
-    return path
-
-
-def python(code: str):
-    return run_process([sys.executable, "-c", code])
-
-
-def large_tables(folder: Path, rows: int) -> Iterator[tuple[object, ...]]:
-    plain = generate(folder / f"tall-{rows}.csv", rows, 2000)
-    files = [
-        (plain, rows, 2000),
-        (gzipped(plain), rows, 2000),
-        (generate(plain.with_suffix(".parquet"), rows, 2000), rows, 2000),
-        (generate(folder / "wide.csv", 1000, 50_000), 1000, 50_000),
-        (generate(folder / "wide.parquet", 1000, 50_000), 1000, 50_000),
-    ]
-    for path, height, width in files:
-        ours = python(LOAD.format(str(path)))
-        # pandas holds 8 bytes a cell, twice over.
-        fits = path.suffix == ".csv" and height * width <= 2e8
-        peer = python(PANDAS.format("csv", str(path))) if fits else None
-        yield (
-            f"{height:,} x {width:,}, {''.join(path.suffixes)}",
-            f"{ours.seconds:.2f}",
-            f"{ours.peak_mb:.0f}",
-            f"{peer.seconds:.2f}" if peer else "-",
-            f"{peer.peak_mb:.0f}" if peer else "-",
+        draft = path.with_stem("draft")
+        call = f"write_large_table(Path({str(draft)!r}), {rows})"
+        run_process(
+            python(f"import sys; sys.path[0] = {str(HERE)!r}; from tables import *; {call}")
         )
+        draft.replace(path)
+    return path
 
 
-def public_tables(folder: Path) -> Iterator[tuple[object, ...]]:
-    import pandas as pd
-    import polars as pl
+def workbook() -> Path:
+    path = WORK / "usual.xlsx"
+    if not path.exists():
+        frame = f"polars.read_csv({str(SHAPES[1].file())!r})"
+        run_process(python(f"import polars; {frame}.write_excel({str(path)!r})"))
+    return path
 
+
+def load(data: object) -> list[object]:
+    return python(f"import apkjury; apkjury.load_table({str(data)!r})")
+
+
+def timed(command: list[object]) -> str:
+    """Seconds and peak memory of the quickest of a few whole processes."""
+    runs = [run_process(command)]
+    while len(runs) < 3 and sum(run.seconds for run in runs) < 1.5:
+        runs.append(run_process(command))
+    best = min(runs, key=lambda run: run.seconds)
+    return f"{best.seconds:.2f} s, {best.peak_mb:,.0f} MB"
+
+
+def beside_peers(name: object, path: Path) -> list[object]:
+    peers = (timed([*PEER, peer, path]) for peer in ("polars", "pandas"))
+    return [name, path.suffix, timed(load(path)), *peers]
+
+
+def growth() -> None:
+    files = [(shape, shape.file(suffix)) for suffix in ("csv", "parquet") for shape in SHAPES]
+    files += [("sparse, 100,000 x 2,000", large_file(100_000)), (SHAPES[1], workbook())]
+    columns = ("Table", "Format", "apkjury", "Polars", "pandas")
+    print_table("A file to a matrix", columns, (beside_peers(*file) for file in files))
+    print_jobs("Commands", [Job("datasets", "none", ["datasets"], "apkjury.list_datasets()")])
+
+
+def million() -> None:
+    rows = ((suffix, timed(load(large_file(1_000_000, suffix)))) for suffix in ("csv", "parquet"))
+    print_table("1,000,000 x 2,000 at 2% density", ("Format", "apkjury"), rows)
+
+
+def readers() -> None:
+    """Whether Polars could stand in for the tokenizer, if it read a block at a time."""
+    paths = SHAPES[2].file(), SHAPES[4].file(), large_file(100_000)
+    rows = ((p.stem, timed(load(p)), timed([*PEER, "polars-blocks", p])) for p in paths)
+    print_table("CSV to a sparse matrix", ("Table", "apkjury", "Polars by blocks"), rows)
+
+
+def public() -> None:
     from apkjury.tables.download import fetch
-    from apkjury.tables.load import load_table
     from apkjury.tables.registry import REGISTRY
 
-    for name, dataset in REGISTRY.items():
-        paths = [unpacked(fetch(file), folder) for file in dataset.files]
-        readers = (
-            lambda path: load_table(path),
-            lambda path: pd.read_csv(path, na_values="?"),
-            lambda path: pl.read_csv(path, null_values="?"),
-        )
-        calls = [best_seconds(lambda r=read, p=paths: list(map(r, p))) for read in readers]
-        scripts = [
-            LOAD.format(name),
-            "; ".join(LOAD.format(str(path)) for path in paths),
-            "; ".join(PANDAS.format("csv", str(path)) for path in paths),
-        ]
-        whole = [min(python(script).seconds for _ in range(2)) for script in scripts]
-        yield name, *(f"{seconds:.3f}" for seconds in calls), *(f"{s:.2f}" for s in whole)
+    def row(name: str) -> list[str]:
+        paths = [unpacked(fetch(file)) for file in REGISTRY[name].files]
+        peers = (timed([*PEER, peer, *paths]) for peer in ("polars", "pandas"))
+        return [name, timed(load(name)), *peers]
+
+    print_table("Public tables", ("Table", "apkjury", "Polars", "pandas"), map(row, REGISTRY))
 
 
-def unpacked(path: Path, folder: Path) -> Path:
+def unpacked(path: Path) -> Path:
     """The peers cannot choose among an archive's files."""
     if path.suffix != ".zip":
         return path
     with zipfile.ZipFile(path) as archive:
-        return Path(archive.extract(max(archive.infolist(), key=lambda m: m.file_size), folder))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000, help="generated rows; 0 for none")
-    parser.add_argument("--folder", help="keep the generated files here, and reuse them")
-    options = parser.parse_args()
-    rows = options.rows
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.folder or scratch
-        # First, while this process is small: a child's peak memory is at least its parent's.
-        if rows:
-            columns = ("Table", "apkjury, s", "apkjury, MB", "pandas, s", "pandas, MB")
-            print_table(
-                "Generated tables, whole process", columns, large_tables(Path(folder), rows)
-            )
-        calls = ("apkjury call", "pandas call", "Polars call")
-        processes = ("apkjury process, name", "apkjury process, file", "pandas process")
-        columns = ("Table", *calls, *processes)
-        print_table("Public tables, seconds", columns, public_tables(Path(scratch)))
+        return Path(archive.extract(max(archive.infolist(), key=lambda m: m.file_size), WORK))
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(growth, readers, public, million)

@@ -142,7 +142,9 @@ def test_arff_where_a_sparse_row_omits_the_first_nominal_value(load, columns, ro
 
 
 def test_plain_arff(load, columns):
-    assert columns(load(ARFF + "a,1,no,3,S\nb,0,no,4,B\n"))["size"] == [3, 4]
+    table = load(ARFF + "'a, b',1,'no',3,S\nc,0,no,4,B\n")
+    assert columns(table)["size"] == [3, 4]
+    assert table.extras["app name"].to_list() == ["a, b", "c"]
 
 
 @pytest.mark.parametrize("row", ["a,1,no,S", "{9 1}", "{1 1, 1 0}", "{1 1", "a,1,no,3,S,{0.5}"])

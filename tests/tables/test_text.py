@@ -268,6 +268,12 @@ def test_limits_on_shape(load, monkeypatch, limit):
         load(CLEAN)
 
 
+def test_empty_rows_count_towards_the_limit(load, monkeypatch, small_blocks):
+    monkeypatch.setattr(sheet, "MAX_ROWS", 100)
+    with pytest.raises(UserError, match="limit of 100 rows"):
+        load(CLEAN + "\n" * 300)
+
+
 def test_what_is_no_file(tmp_path):
     with pytest.raises(UserError, match="folder"):
         load_table(tmp_path)

@@ -41,8 +41,9 @@ def read_arff(content: Content, wanted: Wanted) -> Sheet:
         with content.text() as text:
             text.skip(line := header.lines)
             for lines in iter(text.block, ""):
-                plain = not any(sign in lines for sign in "'\"{%")
-                block = tokenize(lines.strip(), ",", len(header.names)) if plain else None
+                plain = not any(sign in lines for sign in '"\\{%')
+                as_csv = lines.strip().replace("'", '"')
+                block = tokenize(as_csv, ",", len(header.names)) if plain else None
                 yield block or _read_rows(lines, header, line)
                 line += lines.count("\n")
 

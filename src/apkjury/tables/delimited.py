@@ -16,7 +16,7 @@ from apkjury.tables.cells import Block, sheet_of_blocks
 from apkjury.tables.header import COLUMNS_SEARCHED, ROWS_SEARCHED, find_header
 from apkjury.tables.limits import MAX_LINE
 from apkjury.tables.numbers import shown_mark
-from apkjury.tables.sheet import Sheet, Wanted
+from apkjury.tables.sheet import Sheet, Wanted, check_shape
 from apkjury.tables.streams import Content, Text
 from apkjury.tables.tokenizer import tokenize
 from apkjury.wording import counted
@@ -115,19 +115,19 @@ def _blocks(
 ) -> Iterator[Block]:
     """Python's `csv` takes the blocks that the tokenizer cannot, and finds any line at fault."""
     for lines in parts:
+        check_shape(line - 1, width)  # empty rows count too, or they could go on for hours
         block = tokenize(lines, separator, width)
         if not block and '"' not in lines:
             block = tokenize(re.sub("\n\n+", "\n", lines).lstrip("\n"), separator, width)
-        if block:
+        if block or not lines.strip():
             line += lines.count("\n")
-            yield block
         else:
             rows = list(_rows(lines, text, separator, line, strict=True))
             cells = list(chain.from_iterable(_fitted(row, width, end) for row, end in rows))
-            line = rows[-1][1]
-            yield Block(
-                len(cells) // width, np.arange(len(cells)), pl.Series(cells, dtype=pl.String)
-            )
+            line, texts = rows[-1][1], pl.Series(cells, dtype=pl.String)
+            block = Block(len(cells) // width, np.arange(len(cells)), texts)
+        if block:
+            yield block
 
 
 def _fitted(row: list[str], width: int, line: int) -> Sequence[str]:

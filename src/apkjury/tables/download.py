@@ -61,7 +61,9 @@ def _download(file: DataFile, path: Path, progress: Progress) -> None:
     try:
         pooch.retrieve(url, f"sha256:{file.sha256}", path.name, path.parent, downloader=downloader)
     except (OSError, ValueError) as error:
-        cause = type(error).__name__ if isinstance(error, OSError) else "its checksum was wrong"
+        cause = "its checksum was wrong"
+        if isinstance(error, OSError):
+            cause = error.strerror or type(error).__name__
         raise UserError(
             f"Cannot download {file.name} ({cause}). Get it from {url} and save it as {path}, or "
             "set APKJURY_DATA to a folder that holds it."
