@@ -191,6 +191,12 @@ def test_a_quotation_mark_inside_a_cell_is_text(load):
     assert table.extras["name"].to_list() == ['5" screen', '7" screen']
 
 
+def test_a_table_that_numpy_saved(tmp_path, columns):
+    np.savetxt(tmp_path / "t.csv", [[0, 1], [2.5, 0]], delimiter=",", header="CAMERA,class")
+    table = load_table(tmp_path / "t.csv")
+    assert (columns(table), table.labels.tolist()) == ({"CAMERA": [0, 2.5]}, [1, 0])
+
+
 def test_a_table_of_words_for_0_and_1(load, columns):
     table = load("a,b,c,malware\n" + "FALSE,FALSE,TRUE,FALSE\nFALSE,TRUE,FALSE,TRUE\n")
     assert columns(table) == {"a": [0, 0], "b": [0, 1], "c": [1, 0]}

@@ -10,6 +10,7 @@ from full_disk import files_of_at_most
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import sparse
 
 from apkjury.errors import UserError
 from apkjury.features.names import identify
@@ -145,6 +146,12 @@ def test_no_cell_is_a_formula(tmp_path):
 def test_the_guard_can_be_undone(text):
     assert not guard(text).lstrip().startswith(("=", "+", "-", "@"))
     assert unguard(guard(text)) == text
+
+
+@pytest.mark.parametrize(("suffix", "rows"), [(".csv", 2_000_000), (".xlsx", 10_000)])
+def test_what_could_not_be_read_back_is_not_written(tmp_path, suffix, rows):
+    with pytest.raises(UserError, match=r"too many.*Use \.parquet"):
+        write_table(table_from(sparse.csr_array((rows, 10_000))), tmp_path / f"t{suffix}")
 
 
 def test_an_unknown_suffix(tmp_path, extracted):

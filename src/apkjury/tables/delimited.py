@@ -33,6 +33,7 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
         first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
+    names[0] = names[0].removeprefix("# ")  # as NumPy writes a header
     repeats: list[int] = []
 
     def blocks() -> Iterator[Block]:
@@ -116,18 +117,22 @@ def _blocks(
     """Python's `csv` takes the blocks that the tokenizer cannot, and finds any line at fault."""
     for lines in parts:
         check_shape(line - 1, width)  # empty rows count too, or they could go on for hours
-        block = tokenize(lines, separator, width)
-        if not block and '"' not in lines:
-            block = tokenize(re.sub("\n\n+", "\n", lines).lstrip("\n"), separator, width)
-        if block or not lines.strip():
+        if lines.isspace():
             line += lines.count("\n")
+        elif block := tokenize(lines, separator, width) or _without_gaps(lines, separator, width):
+            line += lines.count("\n")
+            yield block
         else:
             rows = list(_rows(lines, text, separator, line, strict=True))
             cells = list(chain.from_iterable(_fitted(row, width, end) for row, end in rows))
             line, texts = rows[-1][1], pl.Series(cells, dtype=pl.String)
-            block = Block(len(cells) // width, np.arange(len(cells)), texts)
-        if block:
-            yield block
+            yield Block(len(cells) // width, np.arange(len(cells)), texts)
+
+
+def _without_gaps(lines: str, separator: str, width: int) -> Block | None:
+    if '"' in lines:  # An empty line may be part of a cell.
+        return None
+    return tokenize(re.sub("\n\n+", "\n", lines).lstrip("\n"), separator, width)
 
 
 def _fitted(row: list[str], width: int, line: int) -> Sequence[str]:

@@ -25,7 +25,7 @@ def parse_labels(series: pl.Series, positive: str | None = None) -> Ints:
 
     `positive` is the value that means malware, or several with commas between them.
     """
-    cells = as_text(series).fill_null("")
+    cells = series if series.dtype.is_integer() else as_text(series)
     spellings = cells.unique(maintain_order=True)
     folded = _folded(spellings).to_list()
     values = [value for value in dict.fromkeys(folded) if value not in _BLANK]
@@ -44,7 +44,7 @@ def blank_note(labels: Ints) -> tuple[str, ...]:
 
 def _folded(series: pl.Series) -> pl.Series:
     text = as_text(series).fill_null("").str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    return text.str.replace(r"^(-?\d+)[.,]0+$", "$1").str.strip_suffix(".")
+    return text.str.replace(r"^(-?\d+)([.,]0+)?(e\+?0+)?$", "$1").str.strip_suffix(".")
 
 
 def _usual_meanings(name: str, values: list[str]) -> dict[str, int]:

@@ -16,6 +16,7 @@ from apkjury.features.names import identify
 from apkjury.files import PathLike, atomic_write
 from apkjury.spreadsheet import FORMULA
 from apkjury.tables.about import about
+from apkjury.tables.limits import MAX_SHEET_CELLS, MAX_TEXT_BYTES
 from apkjury.tables.numbers import as_text
 from apkjury.tables.screening import role_by_name
 from apkjury.tables.stamp import LABEL_COLUMN, STAMP_COLUMN, Stamp, checksum
@@ -98,14 +99,20 @@ def _write_sheet(
         (frame[rows], values[rows].toarray() if names else None)
         for rows in (slice(first, first + step) for first in range(0, frame.height, step))
     )
+    _check_size(frame.height, len(header), suffix)
     if suffix == ".xlsx":
-        require(
-            frame.height <= EXCEL_ROWS and len(header) <= EXCEL_COLUMNS,
-            f"A workbook holds {EXCEL_ROWS:,} rows of {EXCEL_COLUMNS:,} columns. Use .parquet.",
-        )
         _write_workbook(path, header, (row for block in blocks for row in _rows(*block)))
     else:
         _write_text(path, header, blocks, "\t" if suffix == ".tsv" else ",")
+
+
+def _check_size(rows: int, columns: int, suffix: str) -> None:
+    """Refuse what could not be read back. A cell of text takes two bytes at least."""
+    fits = 2 * rows * columns <= MAX_TEXT_BYTES
+    if suffix == ".xlsx":
+        fits = rows <= EXCEL_ROWS and columns <= EXCEL_COLUMNS
+        fits = fits and (rows + 1) * columns <= MAX_SHEET_CELLS
+    require(fits, f"{rows:,} rows of {columns:,} columns are too many for {suffix}. Use .parquet.")
 
 
 def _is_number(cells: pl.Series) -> bool:
