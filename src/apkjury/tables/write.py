@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import numpy as np
@@ -159,12 +160,15 @@ def _rows(left: pl.DataFrame, numbers: Floats | None) -> Iterator[Sequence[objec
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     import xlsxwriter  # slow to import, and seldom needed
 
-    as_written = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
+    options = {"constant_memory": True, "nan_inf_to_errors": True}
     content = io.BytesIO()  # On a full disk, the library would leave its archive open.
     try:
-        with xlsxwriter.Workbook(content, {"constant_memory": True, **as_written}) as book:
+        with (
+            TemporaryDirectory() as scratch,  # After a failure, the rows would stay on disk.
+            xlsxwriter.Workbook(content, {"tmpdir": scratch, **options}) as book,
+        ):
             sheet = book.add_worksheet()
-            # Left to itself, `write` takes "{=...}" for an array formula despite the options.
+            # Left to itself, `write` takes "=..." for a formula and an address for a link.
             sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
             sheet.write_row(0, 0, header)
             for number, row in enumerate(rows, 1):
