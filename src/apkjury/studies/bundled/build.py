@@ -14,7 +14,7 @@ from apkjury.studies.bundled.card import write_card
 from apkjury.studies.bundled.learning import Model, learn
 from apkjury.studies.bundled.rows import Rows, load_permissions, split_rows
 from apkjury.studies.bundled.trial import SEEDS, Trial, trial_of
-from apkjury.training.run import table_fingerprints
+from apkjury.training.coverage import table_fingerprints
 
 
 def build_detector(progress: Progress = silent) -> Detector:
