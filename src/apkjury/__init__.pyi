@@ -20,7 +20,7 @@ from .tables.sample import synthetic_sample as synthetic_sample
 from .tables.table import Table as Table
 from .tables.write import write_table as write_table
 from .training.evaluate import evaluate as evaluate
-from .training.evaluate import predict as predict
+from .training.predict import predict as predict
 from .training.train import train as train
 from .triage.extraction import extract as extract
 from .triage.inspection import inspect as inspect

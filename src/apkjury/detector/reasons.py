@@ -1,10 +1,11 @@
 """Which features drove a score: DeepLIFT's rescale rule, against an app with no features."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from apkjury.arrays import Bools, Floats, Sparse
+from apkjury.arrays import Bools, Floats, Ints, Sparse
 from apkjury.features.feature import Feature
 from apkjury.features.meaning import describe
 from apkjury.network.network import Network
@@ -21,32 +22,37 @@ def effects(network: Network, inputs: Floats | Sparse) -> tuple[Floats, Floats]:
     for layer in range(len(sums) - 1, 0, -1):
         run = sums[layer - 1] - empty[layer - 1]
         rise = network.activate(sums[layer - 1]) - network.activate(empty[layer - 1])
-        slopes = slopes @ network.precise_layers[layer][:-1].T * rise / np.where(run, run, 1)
+        run[run == 0] = 1
+        slopes = slopes @ network.precise_layers[layer][:-1].T
+        slopes *= np.divide(rise, run, out=rise)
     dense = inputs if isinstance(inputs, np.ndarray) else inputs.toarray()
     return sums[-1][:, 0].astype(np.float32), dense * (slopes @ network.precise_layers[0][:-1].T)
 
 
-def strongest_reasons(
-    features: Sequence[Feature], logits: Floats, row_effects: Floats, flagged: Bools
-) -> list[tuple[Reason, ...]]:
-    """What raised a flagged row's score most; for other rows, what moved it most either way."""
+def strongest(row_effects: Floats, flagged: Bools) -> tuple[Ints, Floats]:
+    """Rows x `MAX_REASONS` columns, and their effects, which are 0 where a row has no more.
+
+    They are what raised a flagged row's score most; for other rows, what moved it most either way.
+    """
     strength = np.where(flagged[:, None], row_effects, np.abs(row_effects))
-    rows, picks = np.arange(len(strength)), []
+    rows, columns, sizes = np.arange(len(strength)), [], []
     for _ in range(MAX_REASONS):
         best = strength.argmax(axis=1)
-        effect = np.where(strength[rows, best] > 0, row_effects[rows, best], 0).round(4)
-        picks.append(zip(best.tolist(), effect.tolist(), strict=True))
+        columns.append(best)
+        sizes.append(np.where(strength[rows, best] > 0, row_effects[rows, best], 0).round(4))
         strength[rows, best] = 0
+    return np.transpose(columns), np.transpose(sizes)
 
-    texts: dict[int, str] = {}
 
-    def reason(column: int, effect: float) -> Reason:
-        if column not in texts:
-            texts[column] = describe(features[column])
-        return Reason(features[column].spelling, texts[column], effect)
-
-    reasons = [tuple(reason(*pick) for pick in row if pick[1]) for row in zip(*picks, strict=True)]
-    for row in np.flatnonzero(flagged):
-        if not reasons[row]:
-            reasons[row] = (Reason("", NOTHING_LOWERS, round(float(logits[row]), 4)),)
+def as_reasons(
+    features: Sequence[Feature], columns: Ints, sizes: Floats, logits: Floats, flagged: Bools
+) -> list[tuple[Reason, ...]]:
+    """What `strongest` found, in words."""
+    found = sizes != 0
+    used, places = np.unique(columns[found], return_inverse=True)
+    words = np.array([(features[c].spelling, describe(features[c])) for c in used], object)
+    every = map(Reason, *words.reshape(-1, 2)[places].T.tolist(), sizes[found].tolist())
+    reasons = [tuple(islice(every, count)) for count in found.sum(axis=1).tolist()]
+    for row in np.flatnonzero(flagged & ~found.any(axis=1)):
+        reasons[row] = (Reason("", NOTHING_LOWERS, round(float(logits[row]), 4)),)
     return reasons

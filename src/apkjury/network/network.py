@@ -51,7 +51,8 @@ class Network:
         """What each layer's units receive, for scaled rows, in float64."""
         sums: list[Floats] = []
         for layer in self.precise_layers:
-            sums.append((self.activate(sums[-1]) if sums else inputs) @ layer[:-1] + layer[-1])
+            sums.append((self.activate(sums[-1]) if sums else inputs) @ layer[:-1])
+            sums[-1] += layer[-1]
         return sums
 
     def logits(self, inputs: Floats | Sparse) -> Floats:

@@ -6,8 +6,8 @@ from apkjury.results.document import Record, Result
 from apkjury.results.metrics import Metrics
 
 
-class Reason(Record):
-    """A feature that moved a score."""
+class Reason(Record, gc=False):
+    """A feature that moved a score. There can be millions, so the collector passes them over."""
 
     feature: str
     text: str

@@ -29,7 +29,7 @@ class EvaluateResult(Result, kw_only=True):
     scanners: ScannerComparison | None
 
 
-class Prediction(Record):
+class Prediction(Record, gc=False):
     row: int
     """Counted from 1, without the header."""
     id: str | None

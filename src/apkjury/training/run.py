@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from apkjury.arrays import Bools, Floats, Ints, Sparse
+from apkjury.arrays import Bools, Floats, Ints
 from apkjury.detector.detector import SYNTHETIC, Detector
 from apkjury.errors import require
 from apkjury.metrics import Tally, curves, measure
@@ -17,8 +17,9 @@ from apkjury.network.trainer import logits
 from apkjury.results.detector import Card
 from apkjury.results.training import TrainResult
 from apkjury.tables.align import line_up
-from apkjury.tables.identity import fingerprint, row_hashes
+from apkjury.tables.identity import row_hashes
 from apkjury.tables.table import Table
+from apkjury.training.coverage import own_values, table_fingerprints
 from apkjury.training.recipes import Recipe
 from apkjury.training.settings import TrainSettings
 from apkjury.training.splits import split_rows
@@ -112,25 +113,11 @@ def own_scores(table: Table, detector: Detector) -> Floats:
     return sigmoid(logits(detector.network, detector.scaling.apply(own_values(table, detector))))
 
 
-def own_values(table: Table, detector: Detector) -> Sparse:
-    """The detector's columns of the table that it was trained on."""
-    if table.features == detector.features:
-        return table.values
-    places = {feature: place for place, feature in enumerate(table.features)}
-    return table.keep([places[feature] for feature in detector.features]).values
-
-
 def prevalence_by_source(overall: Floats, known: Bools, source_of_row: Ints) -> Floats:
     """A row for each pooled table, over the features that it has."""
     rows = np.bincount(source_of_row, minlength=len(known))
     share_known = rows @ known / rows.sum()
     return np.asarray(known * overall / np.maximum(share_known, 1e-12), np.float32)
-
-
-def table_fingerprints(table: Table, detector: Detector) -> tuple[str, ...]:
-    """One for each source, over the detector's own features."""
-    hashes = row_hashes(own_values(table, detector))
-    return tuple(fingerprint(hashes[table.source_of_row == i]) for i in range(len(table.sources)))
 
 
 def draft_card(

@@ -26,7 +26,7 @@ def command(
     """Score the rows of a table, labelled or not, with reasons."""
     from apkjury.report.views.training import predict_view
     from apkjury.tables.write import check_table_path, write_frame
-    from apkjury.training.evaluate import predict, prediction_frame
+    from apkjury.training.predict import predict, prediction_frame
 
     if output:
         check_table_path(output)

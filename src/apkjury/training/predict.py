@@ -1,0 +1,75 @@
+"""Scores, verdicts and reasons for the rows of a table."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Literal
+
+import polars as pl
+
+from apkjury.arrays import BENIGN, MALWARE
+from apkjury.detector.file import DetectorLike, load_detector
+from apkjury.progress import Progress, silent
+from apkjury.results.training import Prediction, PredictResult
+from apkjury.tables.load import TableLike, load_table
+from apkjury.tables.table import Table
+from apkjury.training.coverage import line_up_for
+
+ID_COLUMNS = ("sha256", "md5", "sha1", "hash", "path", "file", "package", "name", "id")
+LABELS: dict[int, Literal["malware", "benign"]] = {MALWARE: "malware", BENIGN: "benign"}
+VERDICTS: tuple[Literal["suspicious", "unflagged"], ...] = "unflagged", "suspicious"
+ROWS_AT_ONCE = 1 << 14
+
+
+def predict(
+    data: TableLike,
+    detector: DetectorLike = None,
+    *,
+    threshold: float | None = None,
+    label: str | None = None,
+    positive: str | None = None,
+    progress: Progress = silent,
+) -> PredictResult:
+    """A score, verdict and reasons for each row of a table, labelled or not."""
+    detector = load_detector(detector, threshold=threshold)
+    table = load_table(data, label=label, positive=positive, labelled=False, progress=progress)
+    lined, coverage, notes = line_up_for(table, detector)
+    ids, rows = _identifiers(table), list[Prediction]()
+    for start in range(0, len(table), ROWS_AT_ONCE):
+        block = slice(start, start + ROWS_AT_ONCE)
+        scores, reasons = detector.judge(lined.values[block])
+        rows += map(
+            Prediction,
+            range(start + 1, len(table) + 1),
+            ids[block],
+            map(LABELS.get, table.labels[block].tolist()),
+            map(VERDICTS.__getitem__, (scores > detector.threshold).tolist()),
+            scores.tolist(),
+            reasons,
+        )
+        progress("Scoring", len(rows), len(table))
+    return PredictResult(
+        sources=table.sources,
+        notes=(*table.notes, *notes, *detector.warnings),
+        detector=detector.card.summary,
+        coverage=coverage,
+        threshold=detector.threshold,
+        rows=rows,
+    )
+
+
+def prediction_frame(result: PredictResult) -> pl.DataFrame:
+    """The predictions as a data frame, with each row's reasons in one cell."""
+    columns = {"row": pl.Int64, **dict.fromkeys(("id", "label", "verdict"), pl.String)}
+    blocks = []
+    for start in range(0, len(result.rows), ROWS_AT_ONCE):  # so that few texts are held twice
+        rows = result.rows[start : start + ROWS_AT_ONCE]
+        cells = {name: list(map(attrgetter(name), rows)) for name in (*columns, "score")}
+        cells["reasons"] = ["; ".join(map(str, row.reasons)) for row in rows]
+        blocks.append(pl.DataFrame(cells, schema_overrides=columns))
+    return pl.DataFrame([each for each in pl.concat(blocks) if not each.is_null().all()])
+
+
+def _identifiers(table: Table) -> Sequence[str | None]:
+    names = {name.lower(): name for name in table.extras.columns}
+    column = next((names[name] for name in ID_COLUMNS if name in names), None)
+    return table.extras[column].cast(pl.String).to_list() if column else [None] * len(table)
