@@ -30,11 +30,11 @@ def read_sheet(content: Content, wanted: Wanted) -> Sheet:
         "It is an old (.xls) or encrypted workbook. Save it as .xlsx without a password.",
     )
     if is_parquet(content):
-        sheet = read_parquet(content.whole(), wanted, content.report)
+        sheet = read_parquet(content, wanted)
     elif content.head.startswith(b"PK\3\4"):
         from apkjury.tables.workbook import read_workbook  # slow to import, and seldom needed
 
-        sheet = read_workbook(content.whole(), wanted)
+        sheet = read_workbook(content.whole, wanted)
     else:
         sheet = (read_arff if is_arff(content) else read_delimited)(content, wanted)
     return without_footer(replace(sheet, notes=content.notes + sheet.notes))

@@ -121,7 +121,7 @@ def _load_file(path: Path, choices: Choices, progress: Progress) -> Table:
 
 
 def _read(content: Content, choices: Choices) -> Table:
-    if is_parquet(content) and (stored := read_stored(content.whole())) is not None:
+    if is_parquet(content) and (stored := read_stored(content)) is not None:
         require(len(stored), "It has no rows.")
         stored = relabelled(stored, choices.label, choices.positive)
         return replace(stored, notes=blank_note(stored.labels))

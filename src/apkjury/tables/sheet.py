@@ -9,11 +9,12 @@ import polars as pl
 from scipy import sparse
 
 from apkjury.arrays import Floats, Ints, Sparse
-from apkjury.errors import require
+from apkjury.errors import UserError, require
 from apkjury.tables.limits import MAX_COLUMNS, MAX_NONZEROS, MAX_ROWS
 from apkjury.tables.numbers import Mark, plain_numbers
 from apkjury.wording import counted
 
+_ROUNDS_TO_0 = 2.0**-150  # in float32
 _ENTRIES_AT_ONCE = 1 << 16
 
 Wanted: TypeAlias = Callable[[Sequence[str]], Iterable[int]]
@@ -45,10 +46,8 @@ class SparseLines:
         self._values += values.astype(np.float32, copy=False).data
         self._indices += indices.astype(np.int32, copy=False).data
         self._lengths += np.asarray(lengths, np.int64).data
-        require(
-            len(self._values) // 4 <= MAX_NONZEROS,
-            f"It has more than the limit of {MAX_NONZEROS:,} cells that are not 0.",
-        )
+        if len(self._values) // 4 > MAX_NONZEROS:
+            raise UserError(f"It has more than the limit of {MAX_NONZEROS:,} cells that are not 0.")
 
     def matrix(self, length: int) -> Sparse:
         """The CSR matrix whose rows are the lines, each of this length."""
@@ -61,9 +60,10 @@ def from_columns(columns: Iterable[Any], rows: int) -> Sparse:
     """The CSR matrix of these dense columns, where NaN is 0."""
     lines = SparseLines()
     for column in columns:
-        values = column.astype(np.float32, copy=False)
-        filled = np.flatnonzero(np.abs(values) > 0)
-        lines.extend(values[filled], filled, [len(filled)])
+        (filled,) = (
+            abs(column) > _ROUNDS_TO_0 if column.dtype.kind == "f" else column != 0
+        ).nonzero()
+        lines.extend(column[filled], filled, [len(filled)])
     return lines.matrix(rows).T.tocsr()
 
 

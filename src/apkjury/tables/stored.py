@@ -21,6 +21,7 @@ from apkjury.results.document import Source
 from apkjury.tables.limits import MAX_PACKED_BYTES
 from apkjury.tables.parquet import scanning
 from apkjury.tables.stamp import FORMAT_VERSION, check_version
+from apkjury.tables.streams import Content
 from apkjury.tables.table import Table
 
 VERSION_KEY, DESCRIPTION_KEY = "apkjury.format", "apkjury.table"
@@ -42,7 +43,7 @@ def write_parquet(frame: pl.DataFrame, path: Path, metadata: dict[str, str] | No
     """Through memory, since Polars reports a full disk as a malformed file."""
     content = io.BytesIO()
     frame.write_parquet(content, metadata=metadata)
-    path.write_bytes(content.getbuffer())
+    path.write_bytes(content.getvalue())
 
 
 def write_stored(table: Table, path: Path) -> None:
@@ -65,13 +66,15 @@ def write_stored(table: Table, path: Path) -> None:
     write_parquet(pl.DataFrame([*table.extras, *frame]), path, metadata)
 
 
-def read_stored(source: Path | bytes) -> Table | None:
+def read_stored(content: Content) -> Table | None:
     """The table that `write_stored` wrote; None for any other Parquet file."""
-    with scanning(source) as frame:
+    with scanning(content) as frame:
         if COLUMNS not in frame.collect_schema():
             return None
-        with_bytes = source if isinstance(source, bytes) else source.read_bytes()
-        metadata = pl.read_parquet_metadata(with_bytes)
+        whole = content.whole  # Given a path, Polars would take brackets for wildcards.
+        metadata = pl.read_parquet_metadata(
+            whole.read_bytes() if isinstance(whole, Path) else whole
+        )
         require(
             VERSION_KEY in metadata,
             "Another program saved it without the metadata that names its features. Use the "

@@ -8,9 +8,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import polars as pl
 from isal import igzip, isal_zlib
 
 from apkjury.errors import UserError, require
@@ -122,6 +124,7 @@ class Content:
         except OSError as error:
             raise UserError(f"It cannot be read: {error.strerror or error}.") from error
 
+    @cached_property
     def whole(self) -> Path | bytes:
         """For the formats that are not read from front to back."""
         if not (self._member or self._inflate):
@@ -133,6 +136,11 @@ class Content:
                 _check_size(size, MAX_PACKED_BYTES)
                 parts.append(part)
         return b"".join(parts)
+
+    @cached_property
+    def parquet(self) -> pl.LazyFrame:
+        """A Parquet file's frame. It is kept, since a wide schema is slow to read."""
+        return pl.scan_parquet(self.whole, glob=False, hive_partitioning=False)
 
     def report(self, done: int, total: int) -> None:
         self._progress(f"Reading {self.path.name}", done, total)

@@ -176,4 +176,4 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
                 require(not failed, f"A cell in row {number} is over {EXCEL_TEXT:,} characters.")
     except xlsxwriter.exceptions.XlsxFileError as error:
         raise UserError(f"{error}.") from error
-    path.write_bytes(content.getbuffer())
+    path.write_bytes(content.getvalue())
