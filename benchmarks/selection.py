@@ -1,30 +1,28 @@
 """The selectors and the DBN against scikit-learn, Weka and scikit-rough, and on growing tables.
 
-    python benchmarks/selection.py [rankers weka rough dbn growth cut] [--rough-python PYTHON]
-
-Weka is Debian's `weka`, with a JDK. scikit-rough needs NumPy 1 and scikit-learn 1.6, so it
-runs in the Python that `--rough-python` names. Every figure is CPU time on one core, without
-loading the table.
+Every figure is CPU time on one core, without loading the table. Weka is Debian's `weka`, with a
+JDK. scikit-rough needs NumPy 1 and scikit-learn 1.6, so APKJURY_ROUGH names a Python that has it.
 """
 
-import argparse
-import sys
+import os
 import tempfile
 import time
 import timeit
 import warnings
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
 from pathlib import Path
 
 import numpy as np
-from measure import print_table, run_process
+from measure import HERE, print_table, run_parts, run_process
 from scipy import sparse
+from shapes import SHAPES
 from sklearn import neural_network
 from sklearn.feature_selection import mutual_info_classif
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
+from apkjury.errors import UserError
 from apkjury.selection.methods import METHODS, RANKERS, select_columns
 from apkjury.studies.selectors import compare_selectors
 from apkjury.tables.load import load_table
@@ -36,20 +34,7 @@ CAP = 30
 COLUMNS = ("Table", "Method", "apkjury", "Peer", "Times faster")
 # Pre-training and fine-tuning epochs: the paper recipe's, and fewer where the peer needs minutes.
 EPOCHS = {"drebin": (10, 30), "md46k": (2, 6)}
-ROUGH = """
-import signal, sys, time
-import numpy as np
-from skrough.algorithms.reducts import get_approx_reduct_greedy_heuristic as reduct
-from skrough.disorder_measures import entropy
-cells = np.fromfile(sys.argv[1], np.int8).reshape(-1, int(sys.argv[2])).astype(np.int64, order="F")
-few = np.asfortranarray(cells[::500, -9:])
-reduct(few[:, :-1], few[:, -1], entropy, 0.0)  # compiles
-signal.signal(signal.SIGPROF, lambda *_: sys.exit())
-signal.setitimer(signal.ITIMER_PROF, float(sys.argv[3]))
-start = time.process_time()
-(found,) = reduct(cells[:, :-1], cells[:, -1], entropy, 0.0)
-print(time.process_time() - start, len(found.attrs))
-"""
+WEKA, ROUGH = Path("/usr/share/java/weka.jar"), os.environ.get("APKJURY_ROUGH")
 
 
 def cpu_seconds(work, repeats=1):
@@ -85,30 +70,47 @@ def peer_figures(command):
     return (float(printed[0]), int(printed[1])) if printed else (None, None)
 
 
-def rankers(tables, _):
-    for name, table in tables.items():
-        dense = table.values.astype(np.int8).toarray(order="F")
-        peer = cpu_seconds(
-            partial(mutual_info_classif, dense, table.labels, discrete_features=True)
-        )
-        yield from (against(name, table, method, peer) for method in RANKERS[:4])
+def against_peer(title):
+    """Make a part of a function that yields the rows for one public table."""
+
+    def decorate(rows):
+        @wraps(rows)
+        def part():
+            every = (row for name in TABLES for row in rows(name, load_table(name)))
+            print_table(title, COLUMNS, every)
+
+        return part
+
+    return decorate
 
 
-def weka(tables, _):
-    source = Path(__file__).with_name("WekaSubset.java")
-    java = "java", "-Xmx3g", "-XX:+UseSerialGC", "-cp", "/usr/share/java/weka.jar", source
-    for name, table in tables.items():
-        with as_bytes(table) as data:
-            for method in ("cfs", "consistency"):
-                command = *java, *data, f"{method.capitalize()}SubsetEval", CAP
-                yield against(name, table, method, *peer_figures(command))
+@against_peer("Against scikit-learn's discrete mutual information")
+def rankers(name, table):
+    dense = table.values.astype(np.int8).toarray(order="F")
+    peer = cpu_seconds(partial(mutual_info_classif, dense, table.labels, discrete_features=True))
+    yield from (against(name, table, method, peer) for method in RANKERS[:4])
 
 
-def rough(tables, options):
-    for name, table in tables.items():
-        with as_bytes(table) as data:
-            figures = peer_figures([options.rough_python, "-c", ROUGH, *data, CAP])
-        yield against(name, table, "rough-set", *figures)
+@against_peer("Against Weka")
+def weka(name, table):
+    java = "java", "-Xmx3g", "-XX:+UseSerialGC", "-cp", WEKA, HERE / "peers" / "WekaSubset.java"
+    with as_bytes(table) as data:
+        for method in ("cfs", "consistency"):
+            if not WEKA.exists():
+                yield name, method, "", "needs Debian's weka", ""
+                continue
+            command = *java, *data, f"{method.capitalize()}SubsetEval", CAP
+            yield against(name, table, method, *peer_figures(command))
+
+
+@against_peer("Against scikit-rough's greedy reduct")
+def rough(name, table):
+    if not ROUGH:
+        yield name, "rough-set", "", "needs APKJURY_ROUGH", ""
+        return
+    with as_bytes(table) as data:
+        figures = peer_figures([ROUGH, HERE / "peers" / "rough_reduct.py", *data, CAP])
+    yield against(name, table, "rough-set", *figures)
 
 
 def stacked_dbn(values, labels, pretrain_epochs, epochs):
@@ -134,23 +136,19 @@ def our_dbn(values, labels, pretrain_epochs, epochs):
     return model.fit(values, labels)
 
 
-def dbn(tables, _):
-    for name, table in tables.items():
-        values, test, labels, truth = train_test_split(
-            table.values.toarray(),
-            table.labels,
-            test_size=0.2,
-            stratify=table.labels,
-            random_state=0,
-        )
-        our_dbn(values[:500], labels[:500], 1, 1).predict(test[:9])
-        seconds, cells = [], []
-        for fit in (our_dbn, stacked_dbn):
-            start = time.process_time()
-            model = fit(values, labels, *EPOCHS[name])
-            seconds.append(time.process_time() - start)
-            cells.append(f"{seconds[-1]:.3g} s, {model.score(test, truth):.2%} right")
-        yield name, "{} + {} epochs".format(*EPOCHS[name]), *cells, f"{seconds[1] / seconds[0]:.1f}"
+@against_peer("Against BernoulliRBM and MLPClassifier")
+def dbn(name, table):
+    values, test, labels, truth = train_test_split(
+        table.values.toarray(), table.labels, test_size=0.2, stratify=table.labels, random_state=0
+    )
+    our_dbn(values[:500], labels[:500], 1, 1).predict(test[:9])
+    seconds, cells = [], []
+    for fit in (our_dbn, stacked_dbn):
+        start = time.process_time()
+        model = fit(values, labels, *EPOCHS[name])
+        seconds.append(time.process_time() - start)
+        cells.append(f"{seconds[-1]:.3g} s, {model.score(test, truth):.2%} right")
+    yield name, "{} + {} epochs".format(*EPOCHS[name]), *cells, f"{seconds[1] / seconds[0]:.1f}"
 
 
 def paper_sized(blocks):
@@ -170,12 +168,24 @@ def paper_sized(blocks):
     return sparse.vstack(parts, format="csr"), labels.ravel()
 
 
-def growth():
-    tables = paper_sized(1), paper_sized(10)
+def timed_methods(name, values, labels):
+    cells = dict.fromkeys(METHODS, "refused")
     for method in METHODS:
-        select_columns(np.eye(2), [0, 1], method)
-        small, large = (cpu_seconds(partial(select_columns, *table, method)) for table in tables)
-        yield method, f"{small:.3f}", f"{large:.2f}", f"{large / small:.1f}"
+        select_columns(np.eye(2), [0, 1], method)  # imports and compiles
+        with suppress(UserError):
+            cells[method] = f"{cpu_seconds(partial(select_columns, values, labels, method)):.2f}"
+    return name, *cells.values()
+
+
+def growth():
+    def rows():
+        for blocks in (1, 10):
+            yield timed_methods(f"DLDroid's, {11_000 * blocks:,} x 1,844", *paper_sized(blocks))
+        for shape in SHAPES[1:]:
+            table = load_table(shape.file())
+            yield timed_methods(shape, table.values, table.labels)
+
+    print_table("Seconds of each method", ("Table", *METHODS), rows())
 
 
 def cut_offs():
@@ -194,28 +204,12 @@ def cut_offs():
         yield name, f"{whole:.2f} ({len(table.features):,})", *cells
 
 
-PEERS = {
-    "rankers": ("Against scikit-learn's discrete mutual information", rankers),
-    "weka": ("Against Weka", weka),
-    "rough": ("Against scikit-rough's greedy reduct", rough),
-    "dbn": ("Against BernoulliRBM and MLPClassifier", dbn),
-}
+def cut():
+    columns = "Table", "All features", *RANKERS[:4], "info-gain, log2"
+    print_table("Accuracy in percent (features kept)", columns, cut_offs())
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*PEERS, "growth", "cut"])
-    parser.add_argument("--rough-python", default=sys.executable)
-    options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")
-    loaded = {name: load_table(name) for name in TABLES}
     with threadpool_limits(1):
-        for part in options.parts:
-            if part == "growth":
-                columns = "Method", "11,000 rows", "110,000 rows", "Ratio"
-                print_table("Seconds on 1,844 features", columns, growth())
-            elif part == "cut":
-                columns = "Table", "All features", *RANKERS[:4], "info-gain, log2"
-                print_table("Accuracy in percent (features kept)", columns, cut_offs())
-            else:
-                title, rows = PEERS[part]
-                print_table(title, COLUMNS, rows(loaded, options))
+        run_parts(rankers, weka, rough, dbn, growth, cut)

@@ -58,6 +58,6 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def printable(text: str) -> str:
     """Spell out control and direction characters, so that text cannot drive a terminal."""
-    if text.isprintable():
+    if text.replace("\n", "").isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
