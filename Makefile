@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+PEERS := .venv-peers
+ROUGH := .venv-rough
+BENCHMARKS := tables apps bundled growth speed selection studies reports deploy accuracy strategies
+
+.PHONY: demo test lint bench
 
 # The main job, on a synthetic sample. For real rows: make demo DATA=drebin
 demo: $(VENV)/.installed
@@ -16,6 +20,25 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every benchmark, in about three hours. For one: make bench BENCHMARKS=apps PARTS=growth
+bench: export APKJURY_PEERS ?= $(CURDIR)/$(PEERS)/bin/python
+bench: export APKJURY_ROUGH ?= $(CURDIR)/$(ROUGH)/bin/python
+bench: export APKJURY_APKS ?= $(CURDIR)/build/apks
+bench: $(VENV)/.installed-dev $(PEERS)/.installed $(ROUGH)/.installed
+	$(BIN)/python benchmarks/real_apps.py
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(PARTS) || exit; done
+
+$(PEERS)/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# scikit-rough needs older libraries than the other peers.
+$(ROUGH)/.installed:
+	$(PYTHON) -m venv $(ROUGH)
+	$(ROUGH)/bin/pip install --quiet scikit-rough 'numpy<2' 'scikit-learn<1.7'
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
