@@ -1,35 +1,47 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import shlex
-from pathlib import Path
 
 import pytest
+from apps.builders import write_app
+from manual import ROOT, commands, examples
 
 import apkjury
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The same commands on less work, which keeps the tests quick.
+SHORTER = {
+    "compare": ["--seeds", "1", "--rounds", "2", "--epochs", "1", "--partitions", "iid"],
+    "reproduce": ["--help"],  # tests/reports runs both papers
+}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["python", "federation", "privacy"])
-def test_python_examples_run(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (example,) = blocks(ROOT / "docs" / f"{name}.md", "python")
+def test_python_examples_run(name):
+    (example,) = examples(f"docs/{name}.md", "python")
     names = {}
     exec(example, names)
     assert names["run"].result.metrics.accuracy > 0.7
 
 
-@pytest.mark.parametrize("name", ["training", "federation"])
-def test_commands_on_public_tables_run(name, run, real_data, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for line in blocks(ROOT / "docs" / f"{name}.md", "sh")[0].splitlines():
-        outcome = run(*shlex.split(line, comments=True)[1:])
+@pytest.mark.parametrize(
+    "page", ["README", "docs/training", "docs/federation", "docs/strategies", "docs/privacy"]
+)
+def test_commands_run(page, run, real_data, tmp_path):
+    for number in range(30):
+        folder, permission = [("good", "CAMERA"), ("bad", "SEND_SMS")][number % 2]
+        path = tmp_path / folder / f"{number}.apk"
+        write_app(path, [f"android.permission.{permission}"], package=f"org.example.a{number}")
+    write_app(tmp_path / "downloads" / "app.apk", ["android.permission.CAMERA"])
+    lines = commands("".join(examples(f"{page}.md", "sh")))
+    assert lines
+    for line in lines:
+        outcome = run(*line, *SHORTER.get(line[0], []))
         assert outcome.status == 0, outcome.err
 
 

@@ -1,15 +1,19 @@
 """Writing files so that a failure never damages what was there."""
 
+import glob
 import os
 import secrets
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from apkjury.errors import UserError, require
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+ABANDONED_SECONDS = 3600
 
 
 def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -18,8 +22,12 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     for source in map(Path, inputs):
         same = target.exists() and source.exists() and target.samefile(source)
         require(not same, f"Cannot write {path}: it is an input of this run.")
-    with _draft(path):
-        pass
+    with _draft(path) as (_, resolved):
+        # Only a process that was killed outright leaves a draft, and none is idle for this long.
+        for left in resolved.parent.glob(glob.escape(_draft_prefix(resolved)) + "?" * 12 + ".part"):
+            with suppress(OSError):
+                if left.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                    left.unlink()
 
 
 @contextmanager
@@ -47,7 +55,7 @@ def write_bytes(path: PathLike, content: bytes, *, private: bool = False) -> Non
 def _draft(path: PathLike, mode: int = 0o666) -> Iterator[tuple[Path, Path]]:
     target = Path(path).resolve()
     require(target.is_file() or not target.exists(), f"Cannot write {path}: it is not a file.")
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(6)}.part")
+    draft = target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(6)}.part")
     try:
         draft.touch(mode, exist_ok=False)
         try:
@@ -56,3 +64,7 @@ def _draft(path: PathLike, mode: int = 0o666) -> Iterator[tuple[Path, Path]]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{target.name[:50]}."

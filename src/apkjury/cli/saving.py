@@ -1,12 +1,13 @@
 """A command's files: checked before the work starts, written once it has ended."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from apkjury.cli.output import say
+from apkjury.cli.output import Document, say, show
 from apkjury.errors import require
 from apkjury.files import check_writable
+from apkjury.report.blocks import Block
 
 if TYPE_CHECKING:
     from apkjury.detector.detector import Detector
@@ -41,6 +42,19 @@ def save_report(result: "Result", report: Path | None) -> None:
 
         write_report(result, report)
         say(f"Wrote the report to {report}.")
+
+
+def conclude(
+    result: Document,
+    view: Callable[[Document], Iterable[Block]],
+    as_json: bool,
+    report: Path | None,
+) -> None:
+    """Write the report and show the result. A full disk must not cost a long run's figures."""
+    try:
+        save_report(result, report)
+    finally:
+        show(result, view, as_json)
 
 
 def save(detector: "Detector", output: Path | None) -> None:

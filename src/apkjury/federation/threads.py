@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Protocol, Self
 
-from apkjury.federation.messages import Request, Train
+from apkjury.federation.messages import CountPairs, Request, Train
 from apkjury.progress import Pulse
 from apkjury.training.randomness import stream
 
@@ -30,7 +30,7 @@ class ThreadCohort:
         seed: int = 0,
     ) -> None:
         self.names, self._clients, self._dropout, self._seed = names, clients, dropout, seed
-        self._pool, self._backlog = ThreadPoolExecutor(threads), BACKLOG * threads
+        self._pool, self._threads = ThreadPoolExecutor(threads), threads
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -48,7 +48,9 @@ class ThreadCohort:
             (client, self._pool.submit(self._clients[client].answer, request, self._pulse))
             for client in clients
         )
-        pending: deque[tuple[int, Future[object]]] = deque(islice(tasks, self._backlog))
+        # One table of pair counts can take most of a gigabyte.
+        backlog = 1 if isinstance(request, CountPairs) else BACKLOG * self._threads
+        pending: deque[tuple[int, Future[object]]] = deque(islice(tasks, backlog))
         while pending:
             client, task = pending.popleft()
             pending.extend(islice(tasks, 1))

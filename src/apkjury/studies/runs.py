@@ -1,5 +1,6 @@
 """Many simulations, a process per core, each kept so that an interrupted study can resume."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -44,6 +45,8 @@ def run_all(
         simulate(synthetic_sample(100), clients=2, rounds=1, epochs=1, hidden=[1])
     done, total = 0, sum(runs[index].cost for index in waiting)
     progress("Simulations", done, total)
+    # If we fail, joblib would add advice on the tasks that it cancels.
+    warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")
     with Parallel(workers, return_as="generator_unordered", max_nbytes=None, batch_size=1) as pool:
         for index, result in pool(delayed(_simulate)(index, runs[index]) for index in waiting):
             results[index], done = result, done + runs[index].cost

@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from apkjury.cli.options import Data, DetectorFile, Json, Label, Positive, Report, Threshold
-from apkjury.cli.output import progress_bars, show
-from apkjury.cli.saving import check_outputs, save_report
+from apkjury.cli.output import progress_bars
+from apkjury.cli.saving import check_outputs, conclude
 
 app = typer.Typer()
 
@@ -42,5 +42,4 @@ def command(
             positive=positive,
             progress=progress,
         )
-    save_report(result, report)
-    show(result, evaluate_view, as_json)
+    conclude(result, evaluate_view, as_json, report)

@@ -4,8 +4,8 @@ import typer
 
 from apkjury.cli import option_groups as groups
 from apkjury.cli.options import DetectorOutput, Json, Report, Seed, Threads
-from apkjury.cli.output import progress_bars, show
-from apkjury.cli.saving import check_outputs, save, save_report
+from apkjury.cli.output import progress_bars
+from apkjury.cli.saving import check_outputs, conclude, save
 
 app = typer.Typer()
 
@@ -42,5 +42,4 @@ def command(
     with progress_bars() as progress:
         run = simulate(*(data or ()), seed=seed, threads=threads, progress=progress, **options)
     save(run.detector, output)
-    save_report(run.result, report)
-    show(run.result, simulate_view, as_json)
+    conclude(run.result, simulate_view, as_json, report)

@@ -4,8 +4,8 @@ import typer
 
 from apkjury.cli import option_groups as groups
 from apkjury.cli.options import Json, PooledData, Report, Resume, Seed, Threads
-from apkjury.cli.output import progress_bars, show
-from apkjury.cli.saving import check_outputs, save_report
+from apkjury.cli.output import progress_bars
+from apkjury.cli.saving import check_outputs, conclude
 
 app = typer.Typer()
 
@@ -47,5 +47,4 @@ def command(
         result = compare_strategies(
             *data, seed=seed, resume=resume, threads=threads, progress=progress, **options
         )
-    save_report(result, report)
-    show(result, strategies_view, as_json)
+    conclude(result, strategies_view, as_json, report)
