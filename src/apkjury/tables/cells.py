@@ -5,7 +5,6 @@ the work after the first pass over the bytes grows with those alone.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -62,20 +61,11 @@ def sheet_of_blocks(
     verbatim[list(wanted(names))] = True
     while True:
         gatherer = _Gatherer(names, verbatim, mark)
-        for block in _ahead(read()):
+        for block in read():
             gatherer.add(block)
         if np.array_equal(gatherer.needed, gatherer.verbatim):
             return gatherer.sheet()
         verbatim = gatherer.needed
-
-
-def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
-    """The blocks, each made on a second core while the one before is gathered."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, blocks, None)
-        while block := coming.result():
-            coming = reader.submit(next, blocks, None)
-            yield block
 
 
 class _Gatherer:

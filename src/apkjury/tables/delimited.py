@@ -119,7 +119,10 @@ def _blocks(
         check_shape(line - 1, width)  # empty rows count too, or they could go on for hours
         if lines.isspace():
             line += lines.count("\n")
-        elif block := tokenize(lines, separator, width) or _without_gaps(lines, separator, width):
+        elif block := tokenize(lines, separator, width):
+            line += lines.count("\n") if '"' in lines else block.rows
+            yield block
+        elif block := _without_gaps(lines, separator, width):
             line += lines.count("\n")
             yield block
         else:
