@@ -4,7 +4,7 @@ Cells of one digit all have the same length. So a cell's place follows from its 
 lengths of the few other cells before it, and the separators never have to be counted.
 
 Polars' reader does not serve, because it pays for every 0 and every column. Whole, it holds each
-cell in memory; by blocks, loading takes 1.6 to 3.4 times as long (`benchmarks/tables.py
+cell in memory; by blocks, loading takes 1.5 to 4 times as long (`benchmarks/tables.py
 readers`). Polars does split the text that has few cells of one digit.
 """
 
