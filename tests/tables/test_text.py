@@ -192,7 +192,9 @@ def test_a_quotation_mark_inside_a_cell_is_text(load):
 
 
 def test_a_table_that_numpy_saved(tmp_path, columns):
-    np.savetxt(tmp_path / "t.csv", [[0, 1], [2.5, 0]], delimiter=",", header="CAMERA,class")
+    np.savetxt(
+        tmp_path / "t.csv", [[0, 1], [2.5, 0]], delimiter=",", header="CAMERA,class", comments=""
+    )
     table = load_table(tmp_path / "t.csv")
     assert (columns(table), table.labels.tolist()) == ({"CAMERA": [0, 2.5]}, [1, 0])
 
@@ -236,6 +238,11 @@ def test_decimals_however_spelled(tmp_path_factory, cents, form, marks, negative
 def test_thousands_follow_the_decimal_commas_of_the_first_rows(load, columns):
     table = load("a;b;class\n" + "0,25;1,5;1\n" * 20 + "1.250;1,250;0\n")
     assert [values[-1] for values in columns(table).values()] == [1250, 1.25]
+
+
+def test_a_column_of_versions_shows_no_decimal_mark(load):
+    with pytest.raises(UserError, match="ambiguous"):
+        load("version;calls;class\n" + "4.4;1.250;1\n" * 30)
 
 
 def test_totals_need_no_name_below_many_rows(load):

@@ -24,12 +24,11 @@ _COUNTS = ((25_569, 73_050, 1, 25_569), (1e8, 4.2e9, 86_400, 0), (1e11, 4.2e12, 
 
 def row_dates(table: Table, column: str | None = None) -> Dates:
     """Each row's day, or NaT where the cell is empty. By default, from the one date column."""
-    columns = {name.lower(): name for name in table.extras.columns}
     if column is not None:
-        name = column if column in table.extras.columns else columns.get(column.lower())
-        offer = f" It has {listed(columns.values())}." if columns else ""
-        require(name is not None, f"The table has no column {column!r} beside its features.{offer}")
-        return parse_dates(table.extras[str(name)])
+        if (named := table.extra(column)) is not None:
+            return parse_dates(named)
+        offer = f" It has {listed(table.extras.columns)}." if table.extras.width else ""
+        raise UserError(f"The table has no column {column!r} beside its features.{offer}")
     found = [cells for cells in table.extras if _looks_dated(cells)]
     require(found, "The table has no column of dates. Name one, or add one called `date`.")
     # `year` and `month` beside a full date only repeat it.

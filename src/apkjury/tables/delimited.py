@@ -15,7 +15,7 @@ from apkjury.spreadsheet import unguard
 from apkjury.tables.cells import Block, sheet_of_blocks
 from apkjury.tables.header import COLUMNS_SEARCHED, ROWS_SEARCHED, find_header
 from apkjury.tables.limits import MAX_LINE
-from apkjury.tables.numbers import shown_mark
+from apkjury.tables.numbers import Mark, shown_mark
 from apkjury.tables.sheet import Sheet, Wanted, check_shape
 from apkjury.tables.streams import Content, Text
 from apkjury.tables.tokenizer import tokenize
@@ -33,7 +33,6 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
         first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
-    names[0] = names[0].removeprefix("# ")  # as NumPy writes a header
     repeats: list[int] = []
 
     def blocks() -> Iterator[Block]:
@@ -45,11 +44,7 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
                 parts = _without_line(parts, header_line, repeats)
             yield from _blocks(parts, text, separator, len(names), header_end)
 
-    # Where decimals follow a comma, as they mostly do between semicolons, 1.234 can be 1234.
-    comma_numbers = r'"-?[\d.]+,\d+"' if separator == "," else r"\d,\d"
-    doubt = separator == ";" or re.search(comma_numbers, head[-(1 << 16) :])
-    some_cells = (cell for row, _ in first[header + 1 :] for cell in row[:COLUMNS_SEARCHED])
-    mark = shown_mark(some_cells) if doubt else "."
+    mark, likely = _decimal_marks(head, separator, [row for row, _ in first[header + 1 :]])
     sheet = sheet_of_blocks([unguard(name.strip()) for name in names], blocks, wanted, mark)
     titles = sum(any(map(str.strip, row)) for row, _ in first[:header])
     notes: tuple[str, ...] = ()
@@ -57,8 +52,20 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
         notes += (f"Skipped {counted(titles, 'row')} above the header.",)
     if repeats:
         notes += (f"Skipped {counted(sum(repeats), 'repeat')} of the header.",)
-    likely = (mark if doubt else None) or ("." if separator == "," else None)
     return replace(sheet, notes=notes + sheet.notes, decimal_mark=likely)
+
+
+def _decimal_marks(
+    head: str, separator: str, rows: list[list[str]]
+) -> tuple[Mark | None, Mark | None]:
+    """The mark to read numbers with at once, and the one for columns that turn out to show none."""
+    usual: Mark | None = "." if separator == "," else None
+    # Where decimals follow a comma, as they mostly do between semicolons, 1.234 can be 1234.
+    comma_numbers = r'"-?[\d.]+,\d+"' if separator == "," else r"\d,\d"
+    if separator != ";" and not re.search(comma_numbers, head[-(1 << 16) :]):
+        return ".", usual
+    shown = shown_mark(cell for row in rows for cell in row[:COLUMNS_SEARCHED])
+    return shown, shown or usual
 
 
 def _separator(head: str) -> str:

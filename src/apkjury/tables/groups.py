@@ -7,16 +7,16 @@ import polars as pl
 
 from apkjury.arrays import Ints
 from apkjury.errors import require
-from apkjury.tables.table import Table
+from apkjury.tables.table import Table, index_of
 
 EMPTY = "(empty)"
 
 
 def set_aside(table: Table, column: str) -> Table:
     """The table with this column among its extras: a group's number must not be learnt from."""
-    if _find(table.extras.columns, column) is not None:
+    if table.extra(column) is not None:
         return table
-    index = _find([feature.spelling for feature in table.features], column)
+    index = index_of(column, [feature.spelling for feature in table.features])
     others = ", ".join(table.extras.columns) or "none"
     require(
         index is not None and len(table.features) > 1,
@@ -33,14 +33,8 @@ def set_aside(table: Table, column: str) -> Table:
 
 def rows_by_value(table: Table, column: str) -> dict[str, Ints]:
     """The rows of each value of an extra column, whatever its letter case and stray spaces."""
-    cells = table.extras[:, _find(table.extras.columns, column) or 0].cast(pl.String)
+    cells = table.extras[:, index_of(column, table.extras.columns) or 0].cast(pl.String)
     names = cells.str.strip_chars().replace("", None).fill_null(EMPTY)
     frame = pl.DataFrame({"key": names.str.to_lowercase(), "name": names}).with_row_index("row")
     groups = frame.group_by("key").agg(pl.col("name").min(), pl.col("row")).sort("key")
     return {name: np.array(rows, np.int64) for _, name, rows in groups.iter_rows()}
-
-
-def _find(names: list[str], wanted: str) -> int | None:
-    folded = [name.strip().casefold() for name in names]
-    key = wanted.strip().casefold()
-    return folded.index(key) if key in folded else None

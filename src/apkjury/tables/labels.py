@@ -116,9 +116,8 @@ def _spells_labels(cells: pl.Series, positive: str | None) -> bool:
 
 def relabelled(table: Table, label: str | None, positive: str | None) -> Table:
     """A table that has its labels already, with those of one of its extra columns instead."""
-    columns = {name.lower(): name for name in table.extras.columns}
-    if label is not None and label.lower() in columns:
-        return replace(table, labels=parse_labels(table.extras[columns[label.lower()]], positive))
+    if label is not None and (cells := table.extra(label)) is not None:
+        return replace(table, labels=parse_labels(cells, positive))
     require(
         label is None or is_label_name(label),
         f"It has no column {label!r} for --label. Its own labels need no option.",

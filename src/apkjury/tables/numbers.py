@@ -60,9 +60,13 @@ def plain_numbers(cells: pl.Series, usual: Mark | None = ".") -> Floats:
 
 
 def shown_mark(cells: Iterable[str]) -> Mark | None:
-    """The decimal mark of cells such as `0,125` and `12,5`, if many have it and none the other."""
-    marks = [match["mark"] for cell in cells if (match := _SURE_DECIMAL.fullmatch(cell))]
-    if len(marks) < 20 or len(set(marks)) > 1:
+    """The decimal mark of cells such as `0,125` and `12,5`, if most have it and none the other.
+
+    One column is too little, since it may hold versions.
+    """
+    matches = [_SURE_DECIMAL.fullmatch(cell) for cell in cells if len(cell) > 1]
+    marks = [match["mark"] for match in matches if match]
+    if len(marks) <= max(20, len(matches) / 2) or len(set(marks)) > 1:
         return None
     return "." if marks[0] == "." else ","
 

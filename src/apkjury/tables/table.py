@@ -17,6 +17,12 @@ if sys.platform != "win32":
     signal.siginterrupt(signal.SIGINT, True)
 
 
+def index_of(name: str, names: Sequence[str]) -> int | None:
+    """Where a name is as it is spelled, or else in another letter case."""
+    folded, key = [each.strip().casefold() for each in names], name.strip().casefold()
+    return names.index(name) if name in names else folded.index(key) if key in folded else None
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Apps by features, with a label for each app."""
@@ -42,6 +48,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def extra(self, name: str) -> pl.Series | None:
+        """The extra column of this name, in any letter case."""
+        index = index_of(name, self.extras.columns)
+        return None if index is None else self.extras.to_series(index)
 
     def take(self, rows: Ints) -> Self:
         """The table of these rows."""
