@@ -1,12 +1,14 @@
 """The gate and the line, and the behaviour of Flower that they rest on."""
 
 import datetime
+import gc
 import os
 import re
 import socket
 import subprocess
 import sys
 import tomllib
+import tracemalloc
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -74,6 +76,26 @@ def test_content_travels_in_its_message_and_leaves_nothing_in_flower(stage, gate
     assert site.status(lambda: site.fleet.push(message, b"again")) == signals.ARRIVE_AGAIN
     assert state.num_message_ins() == state.num_message_res() == len(state.object_store) == 0
     assert not state._object_push_sessions
+
+
+def test_answered_messages_do_not_pile_up_in_memory(stage, gate, monkeypatch):
+    content, gate.reply_limit = bytes(size := 1 << 20), 2 << 20
+    monkeypatch.setattr("apkjury.deploy.gate.BYTES_BETWEEN_COLLECTIONS", 2 * size)
+    with Line(Invitation.load(stage.invitation("a")), 0) as site:
+        waiting = in_thread(site.receive)
+        session = gate.events.get(timeout=PATIENCE).token
+        gate.send("a", session, b"first")
+        waiting.result(PATIENCE)
+        gc.disable(), tracemalloc.start()
+        try:
+            for _ in range(12):
+                gate.send("a", session, content)
+                site.answer(site.receive(), content)
+                assert gate.events.get(timeout=PATIENCE).content == content
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            gc.enable(), tracemalloc.stop()
+    assert held < 9 * size
 
 
 def test_flower_s_run_and_nodes_outlive_its_heartbeats(stage, gate, monkeypatch):

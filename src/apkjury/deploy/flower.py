@@ -86,12 +86,12 @@ def content_of(message: Envelope) -> bytes | None:
 
 
 class SuperLink:
-    """Flower's state, fleet API and node authentication, between two layers of the caller's.
+    """Flower's state, fleet API and node authentication.
 
-    `outer` sees each request first, and `inner` sees those whose signature Flower has checked.
+    `inner` sees each request that Flower has parsed and authenticated, before its route does.
     """
 
-    def __init__(self, outer: Dispatch, inner: Dispatch) -> None:
+    def __init__(self, inner: Dispatch) -> None:
         # A second's worth of imports, which sites have no use for.
         from fastapi import FastAPI
         from flwr.server.superlink.linkstate import InMemoryLinkState, LinkStateFactory
@@ -115,7 +115,6 @@ class SuperLink:
         app.middleware("http")(inner)  # each layer wraps those before it
         app.add_middleware(NodeAuthMiddleware)
         app.add_middleware(ProtobufTranslationMiddleware)
-        app.middleware("http")(outer)
         app.middleware("http")(http_error_translator)
 
     def _start_run(self) -> int:

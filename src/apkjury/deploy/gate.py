@@ -1,6 +1,7 @@
 """Who may say what to the SuperLink. A site can take its own instruction and answer it, no more."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
+from starlette.types import Message, Receive, Scope, Send
 
 import apkjury
 from apkjury.deploy import flower, signals
@@ -19,7 +21,7 @@ from apkjury.deploy.listener import listening
 from apkjury.deploy.lobby import Lobby
 from apkjury.deploy.membership import SERVER_IDENTITY, Register
 
-SMALL_BODY = 1 << 16
+SMALL_BODY, BYTES_BETWEEN_COLLECTIONS = 1 << 16, 1 << 25
 # A stranger gets one answer a connection, so the lobby's limits are those of its requests too.
 HANG_UP = {"connection": "close"}
 
@@ -50,13 +52,13 @@ class Gate:
         self.events: SimpleQueue[Event] = SimpleQueue()
         self.reply_limit = SMALL_BODY
         self._register, self._seats = register, {name: _Seat() for name in names}
-        self._link, self._lock = flower.SuperLink(self._outer, self._inner), threading.RLock()
+        self._link, self._lock = flower.SuperLink(self._inner), threading.RLock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._lobby = Lobby()
+        self._lobby, self._uncollected = Lobby(), 0
 
     def open(self, address: Address) -> AbstractContextManager[Address]:
         identity = self._register.path.with_name(SERVER_IDENTITY)
-        return listening(self._link.app, address, identity, self._lobby)
+        return listening(self._outer, address, identity, self._lobby)
 
     def send(self, site: str, session: str, content: bytes) -> str | None:
         """The instruction's ticket, or None if that session is over."""
@@ -88,7 +90,27 @@ class Gate:
         if self._loop:
             self._loop.call_soon_threadsafe(seat.changed.set)
 
-    async def _outer(self, request: Request, onward: Onward) -> Response:
+    async def _outer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        if refusal := self._screen(request):
+            return await refusal(scope, receive, send)
+        # In one piece: each of Flower's layers would start tasks for every chunk.
+        unread = [{"type": "http.request", "body": await request.body()}]
+        self._collect_after(len(await request.body()))
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._link.app(scope, replay, send)
+
+    def _collect_after(self, size: int) -> None:
+        """Flower's layers leave each body in a cycle, and Python's collector heeds no sizes."""
+        self._uncollected += size
+        if self._uncollected > BYTES_BETWEEN_COLLECTIONS:
+            self._uncollected = 0
+            gc.collect()
+
+    def _screen(self, request: Request) -> Response | None:
         """Refuse what can be refused before the body is read, which Flower would do first."""
         path, site = request.scope["path"], self._site_of(request)
         if path not in (flower.ARRIVE, flower.PULL, flower.PUSH, flower.LEAVE):
@@ -106,7 +128,7 @@ class Gate:
         if size > limit or "transfer-encoding" in request.headers:
             return _refusal(signals.TOO_LARGE)
         request.state.site = site
-        return await onward(request)
+        return None
 
     def _site_of(self, request: Request) -> str | HTTPStatus:
         key = flower.claimed_key(request.headers)

@@ -98,6 +98,7 @@ class Line:
                 content = self._read(response)
             finally:
                 response.close()
+                del response.stream  # a cycle, which would keep the request's body in memory
         except httpx.TransportError as error:
             raise self._explain(error) from error
         return httpx.Response(response.status_code, content=content, request=request)
@@ -105,10 +106,11 @@ class Line:
     def _read(self, response: httpx.Response) -> bytes:
         if response.status_code != httpx.codes.OK:
             raise self._refused(response)
-        content = bytearray()
+        content, stated = bytearray(), int(response.headers.get("content-length", 0))
         for chunk in response.iter_raw():
             content += chunk
-            require(len(content) <= MAX_MESSAGE_BYTES, "The coordinator sent too large a message.")
+            size = max(len(content), stated)
+            require(size <= MAX_MESSAGE_BYTES, "The coordinator sent too large a message.")
         return bytes(content)
 
     def _refused(self, response: httpx.Response) -> Exception:

@@ -57,6 +57,7 @@ def _configuration(app: ASGIApp, identity: Path) -> uvicorn.Config:
         app,
         ssl_certfile=identity,
         http="h11",  # unlike httptools, it limits the size of headers
+        interface="asgi3",
         ws="none",
         lifespan="off",
         proxy_headers=False,
