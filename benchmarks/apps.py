@@ -24,6 +24,11 @@ from measure import (
 from real_apps import cache_folder, fetch
 
 TABLE = WORK / "apps.parquet"
+IMPORTS = """
+import os
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import numpy, polars, scipy.sparse, typer
+"""
 ONE_READER = """
 import sys
 from pathlib import Path
@@ -63,6 +68,10 @@ def cpu() -> None:
         "Androguard, no cross-references": peer,
         "apkjury's reader, one process": quickest([sys.executable, "-c", ONE_READER, *apps], 3),
         "`extract`": quickest([*APKJURY, "extract", *apps, "-o", TABLE], 3),
+        "`extract --threads 1`": quickest(
+            [*APKJURY, "extract", *apps, "-o", TABLE, "--threads", 1], 3
+        ),
+        "Importing NumPy, Polars, SciPy and Typer": quickest([sys.executable, "-c", IMPORTS], 3),
         "`extract` of 130 apps, divided by ten": replace(
             many, seconds=many.seconds / 10, cpu_seconds=many.cpu_seconds / 10
         ),

@@ -119,7 +119,7 @@ def dex(methods=(), strings=(), defines=(), version=35, base=0, container_size=0
     ]
     header_size = 120 if version >= 41 else 112
     start = base + header_size + 4 * len(pool) + sum(len(row) for rows in tables for row in rows)
-    ids, data = [], b""
+    ids, data = [], bytearray()
     for text in pool:
         ids.append(struct.pack("<I", start + len(data)))
         length = len(text)

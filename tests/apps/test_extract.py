@@ -1,17 +1,26 @@
 import hashlib
 import shutil
+from array import array
+from contextlib import suppress
 
+import msgspec
 import pytest
+import xlsxwriter
 from apps.builders import write_app
 from apps.detectors import linear_detector
 from full_disk import files_of_at_most
+from hypothesis import given
+from hypothesis import strategies as st
 
 from apkjury import simulate, synthetic_sample
+from apkjury.apk.reader import read_app
 from apkjury.errors import UserError
+from apkjury.features.of_app import lookup_for
 from apkjury.tables.align import line_up
 from apkjury.tables.load import load_table
 from apkjury.tables.write import write_table
 from apkjury.triage.extraction import extract
+from apkjury.triage.journal import Journal
 from apkjury.triage.scanning import scan
 
 
@@ -104,6 +113,21 @@ def test_a_row_with_a_hash_labels_no_other_app_of_its_name(apps):
     assert extract("bad", "good", labels="sheet.csv").table.labels.tolist() == [1, -1, 0]
 
 
+def test_a_sheet_without_a_header_loses_no_row_in_silence(apps):
+    (apps / "sheet.csv").write_text("one.apk,malware\ntwo.apk,benign\n")
+    with pytest.raises(UserError, match="no header"):
+        extract("bad", labels="sheet.csv")
+
+
+def test_a_workbooks_numbers_name_files(apps):
+    (apps / "bad/one.apk").rename("bad/17.apk")
+    with xlsxwriter.Workbook("sheet.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["March"], [], ["App", "Malware"], [17, True], [3, False]]):
+            sheet.write_row(number, 0, row)
+    assert extract("bad", labels="sheet.xlsx").table.labels.tolist() == [1, -1]
+
+
 def test_accents_match_however_they_are_composed(apps):
     (apps / "bad/one.apk").rename("bad/cafe\u0301.apk")
     (apps / "sheet.csv").write_text("file,label\n./CAF\xc9.apk,1\n", "utf-8")
@@ -126,6 +150,24 @@ def test_an_interrupted_run_keeps_its_work(apps):
     extract(**folders, output="fresh.csv")
     assert (apps / "apps.csv").read_bytes() == (apps / "fresh.csv").read_bytes()
     assert not (apps / "apps.csv.resume").exists()
+
+
+@given(st.lists(st.sets(st.sampled_from("ABCDEF"), min_size=1), min_size=1), st.floats(0, 1))
+def test_a_journal_cut_anywhere_keeps_its_whole_rows(tmp_path_factory, permission_sets, share):
+    folder = tmp_path_factory.mktemp("journal")
+    app = read_app(write_app(folder / "a.apk"), lookup_for())
+    with suppress(KeyboardInterrupt), Journal(folder / "t") as journal:
+        for number, letters in enumerate(permission_sets):
+            names = [f"a.{letter}" for letter in letters]
+            journal.add((b"a", number, 0, 0), msgspec.structs.replace(app, permissions=names))
+        raise KeyboardInterrupt
+    content = (folder / "t.resume").read_bytes()
+    content = content[: round(share * len(content))]
+    (folder / "t.resume").write_bytes(content)
+    with Journal(folder / "t") as journal:
+        names = [name[-1] for name in journal.numbers]
+        kept = [{names[i] for i in array("i", row.columns)} for row in journal.rows.values()]
+    assert kept == permission_sets[: max(0, content.count(b"\n") - 1)]
 
 
 @pytest.mark.parametrize(

@@ -63,8 +63,27 @@ def test_formats_agree_and_call_no_app_clean(run, folder, detector):
     assert [(row["path"], row["verdict"], row["score"]) for row in rows] == [
         (app["path"], app["verdict"], str(app["score"] or "")) for app in apps
     ]
+    assert list(rows[0]) == list(apps[0])
     assert "SEND_SMS" in out["table"]
     assert not re.search(r"\b(clean|safe|benign)\b", "".join(out.values()), re.IGNORECASE)
+
+
+def test_the_table_ends_with_the_suspicious_apps_each_on_its_verdicts_line(run, folder, detector):
+    out = run("scan", folder, "--detector", detector).out
+    rows = re.findall(r"^(\w+) +[-.\d]+ +\S+/(\S+)", out, re.MULTILINE)
+    assert rows == [("unflagged", "0f3a"), ("error", "b.APK"), ("suspicious", "a.apk")]
+
+
+def test_a_threshold_replaces_the_detectors(run, folder, detector):
+    outcome = run("scan", folder / "a.apk", "--detector", detector, "--threshold", 0.99, "--json")
+    assert (outcome.status, outcome.json["threshold"]) == (0, 0.99)
+
+
+def test_no_file_of_a_folder_goes_unaccounted(folder, detector):
+    (folder / "77ab").symlink_to("unmounted/77ab")
+    result = scan(folder, detector=detector)
+    assert result.passed_over == [str(folder / "notes.txt")]
+    assert (result.apps[0].path, result.apps[0].verdict) == (str(folder / "77ab"), "error")
 
 
 def test_sarif_is_valid(run, folder, detector, real_apps, monkeypatch):
@@ -109,6 +128,15 @@ def test_a_detectors_own_strings_and_library_methods_are_looked_for(tmp_path):
     weights = {"string:ads.test": 1, "Lcom/ads/Wall;->show": 2, "Lcom/ads/Wall;->hide": 4}
     (app,) = scan(path, detector=linear_detector(weights)).apps
     assert [reason.effect for reason in app.reasons] == [2, 1]
+
+
+@pytest.mark.parametrize("classes", [3, 300])
+def test_methods_are_found_however_many_classes_a_detector_reads(tmp_path, classes):
+    weights = {f"Landroid/a/C{i};->go": 1 for i in range(classes)} | {"Runtime.exec": 2}
+    methods = ["Landroid/a/C1;->go", "Landroid/a/C2;->stay", "Ljava/lang/Runtime;->exec"]
+    path = write_app(tmp_path / "a.apk", methods=methods)
+    (app,) = scan(path, detector=linear_detector(weights)).apps
+    assert [reason.feature for reason in app.reasons] == ["Runtime.exec", methods[0]]
 
 
 def test_an_empty_folder_is_an_error(tmp_path, detector):

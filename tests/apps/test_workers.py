@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pytest
 from apps.builders import write_app
@@ -12,7 +13,7 @@ FAULTY_WORKER = """
 import os, time
 from apkjury.triage import worker
 faults = {"crash": os.abort, "hang": lambda: time.sleep(60), "greedy": lambda: bytearray(3 << 30),
-          "bug": lambda: 1 / 0}
+          "bug": lambda: 1 / 0, "forever": lambda: time.sleep(600)}
 read_app = worker.read_app
 def read(path, *more, **options):
     faults.get(path.stem, str)()
@@ -35,6 +36,24 @@ def test_a_fault_is_that_apps_error_alone(tmp_path, detector, threads):
     errors = [app.error for app in scan(paths, detector=detector, threads=threads).apps]
     for error, cause in zip(errors, (None, "crashed", None, "memory", "failed", None), strict=True):
         assert cause in error if cause else error is None
+
+
+def test_the_files_that_shared_a_request_with_a_crash_are_read(tmp_path, detector):
+    paths = [write_app(tmp_path / f"{n}/{'crash' if n in (3, 4) else 'a'}.apk") for n in range(150)]
+    apps = scan(paths, detector=detector, threads=1).apps
+    assert [app.path for app in apps] == list(map(str, paths))
+    assert [n for n, app in enumerate(apps) if app.error] == [3, 4]
+
+
+def test_an_interrupted_scan_does_not_wait_for_a_hung_reader(tmp_path, detector):
+    def interrupt(verdict):
+        raise KeyboardInterrupt
+
+    before, names = set(threading.enumerate()), [*range(40), "forever"]
+    paths = [write_app(tmp_path / f"{name}.apk") for name in names]
+    with pytest.raises(KeyboardInterrupt):
+        scan(paths, detector=detector, threads=2, on_verdict=interrupt)
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_hang_is_cut_short(tmp_path, detector):

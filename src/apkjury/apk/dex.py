@@ -38,8 +38,8 @@ class Lookup(msgspec.Struct, frozen=True):
     """A name for each text, to the bytes that the string pool would hold."""
     methods: frozenset[str] = frozenset()
     """`lclass;->name` in lower case. These count even where the app bundles the class."""
-    framework: bool = True
-    """Whether to list the framework's methods."""
+    classes: tuple[bytes, ...] = (b"",)
+    """The framework's methods are listed for the classes that end so, in lower case."""
 
 
 @dataclass
@@ -74,9 +74,10 @@ class Code:
         types = tables.names(tables.type_names)
         ours = list(map(bytes.startswith, types, repeat(_FRAMEWORK)))
         self.own_classes.update(types[index] for index in tables.defined if ours[index])
-        if self.lookup.framework:
-            self._methods.update(tables.methods_of(types, ours))
-            within(len(self._methods), limits.METHODS, "The code", "framework methods")
+        for index in compress(count(), ours):
+            ours[index] = types[index].lower().endswith(self.lookup.classes)
+        self._methods.update(tables.methods_of(types, ours))
+        within(len(self._methods), limits.METHODS, "The code", "framework methods")
         libraries = {method.partition("->")[0].encode() for method in self.lookup.methods}
         if libraries and not libraries.isdisjoint(map(bytes.lower, types)):
             theirs = [name.lower() in libraries for name in types]
@@ -144,7 +145,7 @@ class _Tables:
 
     def methods_of(self, types: list[bytes], chosen: list[bool]) -> Iterable[tuple[bytes, bytes]]:
         """The class and name of each method whose class is chosen."""
-        rows = list(compress(count(), map(chosen.__getitem__, self._owners)))
+        rows = list(compress(count(), map(chosen.__getitem__, self._owners))) if any(chosen) else []
         within(len(rows), limits.METHODS, "The code", "framework methods")
         names = self.names(map(self._method_names.__getitem__, rows))
         return zip([types[self._owners[row]] for row in rows], names, strict=True)

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from apkjury.apk.dex import Lookup
+from apkjury.apk.platform import FRAMEWORK_PACKAGES
 from apkjury.features.feature import Feature
 from apkjury.features.keys import plain_name
-from apkjury.features.meaning import LIBRARY_METHODS, extracted
+from apkjury.features.meaning import LIBRARY_METHODS
 from apkjury.features.vocabulary import words
 from apkjury.results.apps import App
+
+_MOST_CLASSES = 100  # Past this, listing every method is quicker than choosing.
 
 
 def lookup_for(features: Sequence[Feature] | None = None) -> Lookup:
@@ -15,10 +18,13 @@ def lookup_for(features: Sequence[Feature] | None = None) -> Lookup:
     if features is None:
         return Lookup(_as_in_code(words("strings")), frozenset(LIBRARY_METHODS))
     texts = _as_in_code(plain_name(feature) for feature in features if feature.kind == "string")
-    if not (methods := [feature for feature in features if feature.kind == "api"]):
-        return Lookup(texts, framework=False)
-    others = (plain_name(feature) for feature in methods if not extracted(feature))
-    return Lookup(texts, frozenset((*LIBRARY_METHODS, *others)))
+    methods = [feature for feature in features if feature.kind == "api"]
+    others = (plain_name(each) for each in methods if plain_name(each)[0] != "*")
+    libraries = frozenset(name for name in others if not name.startswith(FRAMEWORK_PACKAGES, 1))
+    classes = {plain_name(each).lstrip("*").partition("->")[0] for each in methods}
+    if len(classes) > _MOST_CLASSES or not "".join(classes).isascii():
+        return Lookup(texts, libraries)
+    return Lookup(texts, libraries, tuple(map(str.encode, classes)))
 
 
 def columns_of(app: App) -> list[str]:

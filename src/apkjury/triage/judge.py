@@ -54,8 +54,8 @@ class Judge:
     def verdicts(self, apps: Sequence[App]) -> Iterator[Verdict]:
         """One for each app. A wide network scores several about as quickly as one."""
         rows = np.array([self.row(app) for app in apps]).reshape(-1, len(self._detector.features))
-        scores, reasons = self._detector.score(rows).tolist(), self._detector.explain(rows)
-        for app, score, why in zip(apps, scores, reasons, strict=True):
+        scores, reasons = self._detector.judge(rows)
+        for app, score, why in zip(apps, scores.tolist(), reasons, strict=True):
             yield Verdict(
                 path=app.path,
                 sha256=app.sha256,

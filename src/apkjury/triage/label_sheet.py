@@ -16,12 +16,14 @@ from apkjury.files import PathLike
 from apkjury.tables.about import about
 from apkjury.tables.frames import read_frame
 from apkjury.tables.labels import find_labels, parse_labels
+from apkjury.tables.numbers import as_text
 from apkjury.wording import listed
 
 _Name: TypeAlias = tuple[str, ...]
 """The last parts of a path, or a hash as the only part, in lower case."""
 
 _SHA256 = r"(?:^|/)([0-9a-f]{64})(?:\.[^/]*)?$"
+_KEY = re.compile(r"^[0-9a-f]{64}$|[^.]\.apk$", re.IGNORECASE)
 _KEY_NAME = re.compile(r"sha|hash|file|path|name|ap[kp]", re.IGNORECASE)
 
 
@@ -47,6 +49,8 @@ class LabelSheet:
         self.path = path
         frame = read_frame(path)
         with about(path):
+            keys = [name for name in frame.columns if _KEY.search(name)]
+            require(not keys, f"It has no header: {listed(keys)} is an app. Name the columns.")
             found = _labels(frame, label, positive)
         self.labels = found[1] if found else None
         self.other = frame.drop(frame.columns[found[0]]) if found else frame
@@ -67,7 +71,7 @@ class LabelSheet:
         require(
             options,
             f"{self.path}: none of its columns ({listed(self.other.columns)}) holds the SHA-256 "
-            "or the file name of any of these apps.",
+            "or the file name of any of these apps. Numbers count only in a column named `file`.",
         )
         return max(options, key=lambda option: sum(map(bool, option.rows)))
 
@@ -121,7 +125,10 @@ def _labels(
 
 def _folded(cells: pl.Series) -> pl.Series:
     """Paths without what Windows, macOS and Linux spell differently."""
-    text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC").str.to_lowercase()
+    text = as_text(cells)
+    if cells.dtype.is_float():  # as a workbook's numbers are
+        text = text.str.strip_suffix(".0")
+    text = text.str.strip_chars().str.normalize("NFC").str.to_lowercase()
     return text.str.replace_all(r"[\\/]+", "/").str.replace(r"^(\.?/)+", "")
 
 

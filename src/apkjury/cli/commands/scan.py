@@ -67,7 +67,6 @@ def scan(
             progress=silent if print_line and sys.stdout.isatty() else progress,
             on_verdict=print_line,
         )
-    save_report(result, report)
     if form in (Format.table, Format.json):
         show(result, scan_view, as_json or form is Format.json)
     else:
@@ -75,6 +74,7 @@ def scan(
             say(f"Note: {note}")
         if form is Format.sarif:
             print(sarif(result))
+    save_report(result, report)  # last, so that a full disk does not cost the verdicts
     raise typer.Exit(result.exit_status)
 
 

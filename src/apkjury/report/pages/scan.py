@@ -1,7 +1,6 @@
 """The page of `scan`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from apkjury.report.blocks import PageBlock, Tile
 from apkjury.report.charts.scan import scan_charts
@@ -16,4 +15,4 @@ def scan_page(result: Scan) -> Iterator[PageBlock]:
     yield Tile("Unflagged", f"{result.count('unflagged'):,}", "not proven benign")
     yield Tile("Unreadable", f"{result.count('error'):,}", "not judged")
     yield from scan_charts(result)
-    yield replace(apps_grid(result, hashes=True), title="Apps")
+    yield apps_grid(result)
