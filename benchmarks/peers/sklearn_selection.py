@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.feature_selection import SelectPercentile, chi2, mutual_info_classif
 
 path, job = sys.argv[1:]
-frame = pd.read_csv(path, engine="pyarrow")
+frame = pd.read_csv(path, engine="c" if "wide" in path else "pyarrow")  # the quicker for each
 labels = frame.pop("class").to_numpy()
 values = frame.to_numpy("float32")
 

@@ -5,8 +5,8 @@ import typer
 
 from apkjury.cli import option_groups as groups
 from apkjury.cli.options import Json, PooledData, Report, Seed
-from apkjury.cli.output import progress_bars, say, show
-from apkjury.cli.saving import check_outputs, save_report
+from apkjury.cli.output import progress_bars, say
+from apkjury.cli.saving import check_outputs, conclude
 
 app = typer.Typer()
 
@@ -43,5 +43,4 @@ def select(
     if output:
         write_table(selected.table, output)
         say(f"Wrote {output}. For an honest test of the choice, use `train --select {method}`.")
-    save_report(selected.result, report)
-    show(selected.result, select_by_set_view if by_set else select_view, as_json)
+    conclude(selected.result, select_by_set_view if by_set else select_view, as_json, report)

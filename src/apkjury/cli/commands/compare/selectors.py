@@ -4,8 +4,8 @@ import typer
 
 from apkjury.cli import option_groups as groups
 from apkjury.cli.options import Json, PooledData, Report, Resume, Seed, Threads
-from apkjury.cli.output import progress_bars, show
-from apkjury.cli.saving import check_outputs, save_report
+from apkjury.cli.output import progress_bars
+from apkjury.cli.saving import check_outputs, conclude
 
 app = typer.Typer()
 
@@ -68,7 +68,4 @@ def selectors(
             progress=progress,
             **options,
         )
-    try:
-        save_report(result, report)
-    finally:  # a full disk must not cost the figures of a long run
-        show(result, selector_comparison_view, as_json)
+    conclude(result, selector_comparison_view, as_json, report)
