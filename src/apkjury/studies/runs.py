@@ -1,5 +1,8 @@
 """Many simulations, a process per core, each kept so that an interrupted study can resume."""
 
+import os
+import threading
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -47,7 +50,14 @@ def run_all(
     progress("Simulations", done, total)
     # If we fail, joblib would add advice on the tasks that it cancels.
     warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")
-    with Parallel(workers, return_as="generator_unordered", max_nbytes=None, batch_size=1) as pool:
+    with Parallel(
+        workers,
+        return_as="generator_unordered",
+        max_nbytes=None,
+        batch_size=1,
+        initializer=_end_with,
+        initargs=(os.getpid(),),
+    ) as pool:
         for index, result in pool(delayed(_simulate)(index, runs[index]) for index in waiting):
             results[index], done = result, done + runs[index].cost
             if index in keys:
@@ -58,6 +68,19 @@ def run_all(
 
 def _simulate(index: int, run: Run) -> tuple[int, SimulateResult]:
     return index, simulate(run.table, **run.options, threads=1).result
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed outright would otherwise wait for ever."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    # On Windows a launcher can stand between the two, and a parent's end does not show.
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _keys(runs: Sequence[Run]) -> dict[int, object]:
