@@ -130,7 +130,7 @@ def test_a_private_site_with_a_full_disk_releases_nothing_unrecorded(
         stage.join("a").result(PATIENCE)
     stage.join("a").result(PATIENCE)
     merged = sum(record.merged for record in served.result(PATIENCE).result.rounds)
-    assert merged == Ledger.load(stage.root / "a.invite.ledger").spent.rounds >= 2
+    assert merged == Ledger.load(stage.root / "a.invite.ledger").spent.rounds == 3
 
 
 def test_a_site_without_a_state_folder_must_name_its_ledger(stage, monkeypatch):

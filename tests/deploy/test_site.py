@@ -103,11 +103,19 @@ def test_the_requests_that_those_were_made_from_are_answered(site_with):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"epochs": 10**6}, {"rounds": 10**6}, {"batch": 10**6}, {"hidden": (10**6,)}]
+    ("name", "most", "more"),
+    [
+        ("epochs", 1_000, 1_001),
+        ("rounds", 10_000, 10_001),
+        ("batch", 8_192, 8_193),
+        ("hidden", (8_000, 192), (8_000, 193)),
+        ("hidden", (1,) * 16, (1,) * 17),
+    ],
 )
-def test_terms_beyond_the_limits_are_refused(site_with, settings):
+def test_terms_are_accepted_up_to_the_stated_limits(site_with, name, most, more):
+    assert site_with(**{name: most}).sends
     with pytest.raises(Refusal, match="a site accepts at most"):
-        site_with(**settings)
+        site_with(**{name: more})
 
 
 def test_votes_and_pairs_need_consent_and_to_have_been_announced(site_with):

@@ -93,10 +93,12 @@ class Gate:
     async def _outer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         if refusal := self._screen(request):
-            return await refusal(scope, receive, send)
+            await refusal(scope, receive, send)
+            return
         # In one piece: each of Flower's layers would start tasks for every chunk.
-        unread = [{"type": "http.request", "body": await request.body()}]
-        self._collect_after(len(await request.body()))
+        body = await request.body()
+        unread = [{"type": "http.request", "body": body}]
+        self._collect_after(len(body))
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()

@@ -1,7 +1,7 @@
 """Taking part in a federation as a site."""
 
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,27 +102,20 @@ class _Visit:
     declined: str = ""
 
     def run(self, line: Line) -> Joined:
+        """An error in a round gets no answer: the site just leaves, and counts for no quorum."""
         while True:
             message = line.receive()
-            try:
+            with _declining(line, message):
                 instruction = _instruction_in(message)
                 if isinstance(instruction, wire.Finish):
                     joined = self._finish(instruction)
-                    break
+                    with suppress(UserError):
+                        line.answer(message, wire.encode_answer(True))
+                    return joined
                 if isinstance(instruction, wire.Terms):
-                    reply = self._agree(instruction)
-                else:
-                    reply = self._reply(instruction)
-            except UserError as error:
-                # Other errors may name this site's files and columns.
-                reason = error.reason if isinstance(error, Refusal) else "it stopped on an error"
-                with suppress(UserError):
-                    line.answer(message, wire.encode(wire.Declined(reason)))
-                raise
-            line.answer(message, reply)
-        with suppress(UserError):
-            line.answer(message, wire.encode_answer(True))
-        return joined
+                    line.answer(message, self._agree(instruction))
+                    continue
+            line.answer(message, self._reply(instruction))
 
     def _agree(self, terms: wire.Terms) -> bytes:
         if self.site is None or self.site.terms != terms:
@@ -176,6 +169,19 @@ class _Visit:
         insist(self.site, "it was asked before it had the terms")
         assert self.site
         return self.site
+
+
+@contextmanager
+def _declining(line: Line, message: flower.Envelope) -> Iterator[None]:
+    """Tell the coordinator why the site stops, if it does."""
+    try:
+        yield
+    except UserError as error:
+        # Other errors may name this site's files and columns.
+        reason = error.reason if isinstance(error, Refusal) else "it stopped on an error"
+        with suppress(UserError):
+            line.answer(message, wire.encode(wire.Declined(reason)))
+        raise
 
 
 def _instruction_in(message: flower.Envelope) -> wire.Instruction:

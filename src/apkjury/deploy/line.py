@@ -56,7 +56,10 @@ class Line:
         since, pause, said = None, FIRST_PAUSE, ""
         while True:
             try:
-                if message := self._pull():
+                message = self._pull()
+                if said:
+                    log.info("Reached the coordinator.")
+                if message:
                     return message
                 since, pause, said = None, FIRST_PAUSE, ""
             except _Break as failure:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from apkjury.report.blocks import Block, Grid
 from apkjury.report.views.federation import clients_grid
 from apkjury.report.views.metrics import held_out_grid
+from apkjury.report.views.strategies import JURORS
 from apkjury.results.deployment import JoinResult, MembershipResult, ServeResult
 
 
@@ -19,7 +20,8 @@ def membership_view(result: MembershipResult) -> Iterator[Block]:
 
 
 def serve_view(result: ServeResult) -> Iterator[Block]:
-    yield serve_summary(result)
+    jurors = result.settings.get("jurors")
+    yield serve_summary(result) + (f" The jury had {JURORS[jurors]}." if jurors else "")
     yield clients_grid(result.clients, result.rounds)
     if result.metrics.rows:
         yield held_out_grid(result.metrics, None)
