@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from apps.builders import Axml, archive, dex, dex_container, element, entries, manifest_tree
 
-from apkjury.apk import limits
+from apkjury.apk import limits, reader
 from apkjury.apk.limits import NotAnApp, Unreadable
 from apkjury.features.names import identify
 
@@ -32,7 +32,9 @@ def with_tags(*tags):
     return archive(PLAIN | {MANIFEST: Axml().encode(manifest_tree(more=tags))})
 
 
-def test_a_plain_app(read):
+@pytest.mark.parametrize("large", [0, reader._LARGE_FILE])
+def test_a_plain_app(read, monkeypatch, large):
+    monkeypatch.setattr(reader, "_LARGE_FILE", large)
     content = archive(PLAIN)
     app = read(content)
     assert facts(app) == FACTS

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from apkjury.apk import dex, limits
@@ -16,6 +17,7 @@ from apkjury.results.apps import App
 from apkjury.wording import listed
 
 _MANIFEST = "AndroidManifest.xml"
+_LARGE_FILE = 64 * limits.MB
 _LOADED_DEX = re.compile(r"classes([2-9]|[1-9][0-9]{1,8})?\.dex")
 _EMBEDDED = {
     dex.MAGIC: "Embedded DEX code, not analysed",
@@ -34,12 +36,26 @@ def read_app(path: Path, lookup: dex.Lookup, *, features_only: bool = False) -> 
     with path.open("rb") as file:
         archive = Archive(file, reading.notes)
         within(archive.length, limits.FILE_BYTES, "The file")
+        sha256 = _hashing(path, archive.length)
         if _MANIFEST in archive.entries:
             reading.add_apk(archive)
         else:
             reading.add_split_set(archive)
-        file.seek(0)
-        return reading.app(path, hashlib.file_digest(file, "sha256").hexdigest(), archive.length)
+        return reading.app(path, sha256(), archive.length)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hashing(path: Path, size: int) -> Callable[[], str]:
+    """What gives a file's hash. A large file is hashed in a thread, while it is parsed."""
+    if size < _LARGE_FILE:
+        return lambda: sha256_of(path)
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
+
+    return ThreadPoolExecutor(1).submit(sha256_of, path).result
 
 
 class _Reading:

@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from threadpoolctl import threadpool_limits
+
 from apkjury.apk.notes import shown_path
 from apkjury.errors import require
 from apkjury.progress import Progress, silent
@@ -54,14 +56,15 @@ def scan(
         judge = Judge(model)
         progress("Scanning", 0, len(files))
         replies = zip(files, readers.read(judge.lookup), strict=True)
-        for done, verdict in enumerate(_judged(judge, replies)):
-            progress("Scanning", done + 1, len(files))
-            if verdict is None:
-                others.append(shown_path(files[done].path))
-                continue
-            verdicts.append(verdict)
-            if on_verdict:
-                on_verdict(verdict)
+        with threadpool_limits(1, "blas"):  # Idle BLAS threads would spin on the readers' cores.
+            for done, verdict in enumerate(_judged(judge, replies)):
+                progress("Scanning", done + 1, len(files))
+                if verdict is None:
+                    others.append(shown_path(files[done].path))
+                    continue
+                verdicts.append(verdict)
+                if on_verdict:
+                    on_verdict(verdict)
     require(verdicts, f"There are no apps in {listed(shown_path(path) for path in given)}.")
     return Scan(
         detector=_name(detector),

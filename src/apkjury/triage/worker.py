@@ -2,7 +2,6 @@
 
 import faulthandler
 import gc
-import hashlib
 import os
 import stat
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from apkjury.apk import limits
-from apkjury.apk.reader import read_app
+from apkjury.apk.reader import read_app, sha256_of
 from apkjury.triage.messages import Reply, Request, as_line
 
 
@@ -38,9 +37,9 @@ def answer(path: Path, expected: bool, request: Request) -> Reply:
 
 def _sha256(path: Path) -> str | None:
     """So that an analyst can look up a sample that cannot be read."""
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError):
         if path.stat().st_size <= limits.FILE_BYTES:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return sha256_of(path)
     return None
 
 
