@@ -31,6 +31,10 @@ def made(shape: str) -> Path:
     path = WORK / f"apps-{maker}-{size}{'' if maker in ('real', 'small') else '.apk'}"
     if not path.exists():
         run_process([sys.executable, __file__, maker, size, path])
+    for app in path.iterdir() if path.is_dir() else [path]:
+        with app.open("rb") as file:  # Otherwise the first to be timed would wait for the disk.
+            while file.read(1 << 20):
+                pass
     return path
 
 

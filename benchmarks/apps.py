@@ -23,6 +23,7 @@ from measure import (
 )
 from real_apps import cache_folder, fetch
 
+TENFOLD = list(SHAPES)[2::2]
 TABLE = WORK / "apps.parquet"
 IMPORTS = """
 import os
@@ -120,13 +121,12 @@ def jobs(shape: str) -> list[Job]:
 
     extract = ["extract", path, "-o", table], f"extract({path!r}, output={table!r})"
     scan = ["scan", path, "--detector", detector], f"scan({path!r}, detector={detector!r})"
-    inspect = job("inspect", ["inspect", path], f"inspect({path!r})", "inspect")
-    return [
-        job("extract", *extract, "extract", table),
-        job("scan, Drebin's features", *scan, "scan"),
-        job("scan, permissions", ["scan", path], f"scan({path!r})", "scan-permissions"),
-        *([inspect] if path.endswith(".apk") else []),
-    ]
+    found = [job("extract", *extract, "extract", table), job("scan", *scan, "scan")]
+    if shape not in TENFOLD:
+        found.append(job("scan, bundled", ["scan", path], f"scan({path!r})", "scan-permissions"))
+        if path.endswith(".apk"):
+            found.append(job("inspect", ["inspect", path], f"inspect({path!r})", "inspect"))
+    return found
 
 
 def growth() -> None:

@@ -38,7 +38,10 @@ def file_name(app: dict[str, str]) -> str:
 
 def is_whole(app: dict[str, str], folder: Path) -> bool:
     path = folder / file_name(app)
-    return path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == app["sha256"]
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == app["sha256"]
 
 
 def download(source: str, folder: Path) -> Path:
