@@ -79,7 +79,7 @@ def test_a_command_writes_its_page(run, visit, table_file, report, command):
 def test_a_study_writes_its_page(visit, studies, paper, charts):
     page = visit(studies[paper] / f"{paper}-quick.html")
     titles = texts(page, "figure h3")
-    assert len(titles) >= charts
+    assert len(titles) >= charts and "upper_box" not in page.page_source  # Vega's own tooltip
     check(visit, studies[paper] / f"{paper}-quick.html", titles)
 
 

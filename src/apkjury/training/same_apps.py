@@ -38,12 +38,12 @@ def match_apps(sheet: pl.DataFrame, table: Table) -> tuple[str, pl.DataFrame]:
     if theirs and ours:
         return "file name", _by_file(_keys(theirs[:1], "line"), _keys(ours[:1], "row"))
     for numbers in columns_named(sheet, "row"):
-        rows = numbers.cast(pl.Float64, strict=False) - 1
+        places = numbers.cast(pl.Float64, strict=False) - 1
         require(
-            ((rows % 1 == 0) & rows.is_between(0, len(table) - 1)).fill_null(False).all(),
+            ((places % 1 == 0) & places.is_between(0, len(table) - 1)).fill_null(False).all(),
             f"Its column {numbers.name!r} must hold row numbers from 1 to {len(table):,}.",
         )
-        return "row number", rows.cast(pl.UInt32).to_frame("row").with_row_index("line")
+        return "row number", places.cast(pl.UInt32).to_frame("row").with_row_index("line")
     raise UserError(
         "It cannot be matched to the table. Both need a column sha256, or both a column of file "
         "names called file or path; or give the sheet a column row, which counts from 1."

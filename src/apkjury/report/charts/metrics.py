@@ -1,85 +1,43 @@
 """Charts of a detector's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from apkjury.report.blocks import Chart
-from apkjury.report.charts.parts import (
-    AMBER,
-    CELL,
-    TIP,
-    Spec,
-    cell_text,
-    data,
-    layer,
-    names,
-    plot,
-    shade,
-    share,
-)
+from apkjury.report.charts.parts import AMBER, Mark, Spec, heat_map, layer, plot, share
 from apkjury.results.metrics import Confusion, Curves, Metrics
-
-_DOT = "The dot is the threshold in use."
 
 
 def metric_charts(metrics: Metrics, curves: Curves | None) -> Iterator[Chart]:
     if curves:
-        yield _roc(metrics, curves)
-        yield _precision_recall(metrics, curves)
+        rates = share("x", "False-positive rate", type="sqrt", domain=[0, 1])
+        rates["axis"] |= {"values": [0, 0.02, 0.1, 0.25, 0.5, 1], "tickCount": 10}
+        points = map(Mark, (0, *curves.fpr), (0, *curves.recall))
+        spec = _curve(points, metrics.fpr, metrics.recall, rates, "Recall")
+        yield Chart("ROC curve", spec, "Low rates are stretched. The dot is the threshold in use.")
+
+        recall = share("x", "Recall", domain=[0, 1])
+        points = map(Mark, curves.recall, curves.precision)
+        spec = _curve(points, metrics.recall, metrics.precision, recall, "Precision")
+        yield Chart("Precision and recall", spec, "At the share of malware in these rows.")
     yield _confusion(metrics.confusion)
 
 
-def _roc(metrics: Metrics, curves: Curves) -> Chart:
-    rates = share("x", "False-positive rate", type="sqrt", domain=[0, 1])
-    rates["axis"] |= {"values": [0, 0.02, 0.1, 0.25, 0.5, 1], "tickCount": 10}
-    points = zip((0, *curves.fpr), (0, *curves.recall), strict=True)
-    spec = _curve(list(points), (metrics.fpr, metrics.recall), rates, "Recall")
-    return Chart("ROC curve", spec, f"Low rates are stretched. {_DOT}")
-
-
-def _precision_recall(metrics: Metrics, curves: Curves) -> Chart:
-    points = zip(curves.recall, curves.precision, strict=True)
-    recall = share("x", "Recall", domain=[0, 1])
-    spec = _curve(list(points), (metrics.recall, metrics.precision), recall, "Precision")
-    return Chart("Precision and recall", spec, "At the share of malware in these rows.")
-
-
-def _curve(
-    points: list[tuple[float, float]], used: tuple[float | None, float | None], x: Spec, y: str
-) -> Spec:
-    across, up = used
-    dots = []
+def _curve(points: Iterable[Mark], across: float | None, up: float | None, x: Spec, y: str) -> Spec:
+    """A line through the points in their order, with a dot at the threshold in use."""
+    used = []
     if across is not None and up is not None:
-        dots.append({"x": across, "y": up, "tip": f"{x['title']} {across:.2%}, {y} {up:.2%}"})
-    return plot(
-        ({"x": a, "y": b, "step": step} for step, (a, b) in enumerate(points)),
-        layer("line", {"aria": False}, order={"field": "step"}),
-        layer("circle", {"color": AMBER, "size": 90, "opacity": 1}, description=TIP)
-        | {"data": data(dots)},
-        x=x,
-        y=share("y", y, domain=[0, 1]),
-    )
+        used.append(Mark(across, up, tip=f"{x['title']} {across:.2%}, {y} {up:.2%}"))
+    line = layer("line", {"aria": False, "order": False}, list(points))
+    dot = layer("circle", {"color": AMBER, "size": 90, "opacity": 1})
+    return plot(used, line, dot, x=x, y=share("y", y, domain=[0, 1]))
 
 
 def _confusion(counts: Confusion) -> Chart:
     by_class = {"Malware": (counts.tp, counts.fn), "Benign": (counts.fp, counts.tn)}
-    rows = [
-        {
-            "class": name,
-            "verdict": verdict,
-            "share": count / (sum(pair) or 1),
-            "count": f"{count:,}",
-            "tip": f"{name}, {verdict.lower()}: {count:,} of {sum(pair):,}",
-        }
+    marks = [
+        Mark(verdict, name, n / (sum(pair) or 1), f"{name}: {n:,} of {sum(pair):,}", f"{n:,}")
         for name, pair in by_class.items()
-        for verdict, count in zip(("Flagged", "Unflagged"), pair, strict=True)
+        for verdict, n in zip(("Flagged", "Unflagged"), pair, strict=True)
     ]
-    figures = cell_text("count", "datum.share > 0.65")
-    figures["mark"]["fontSize"] = 20
-    spec = plot(
-        rows,
-        layer("rect", CELL | {"cornerRadius": 6}, color=shade("share", (0, 1)), description=TIP),
-        figures,
-        x=names("verdict", axis={"orient": "top", "labelAngle": 0, "labelFontSize": 12}),
-        y=names("class", axis={"labelFontSize": 12}),
-    )
+    spec = heat_map(marks, {"orient": "top", "labelAngle": 0}, font=20)
     return Chart("Confusion matrix", spec, "Rows, shaded by their share of the class.")

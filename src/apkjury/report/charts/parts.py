@@ -1,8 +1,8 @@
-"""What all charts share: sizes, colours and channels."""
+"""What all charts share: sizes, colours, marks and the kinds of plot."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from apkjury.report.blocks import printable
 
@@ -10,8 +10,7 @@ Spec: TypeAlias = dict[str, Any]
 
 # Widths in pixels, by how much of a row a chart takes. A page scales them a little to fit.
 THIRD, HALF, FULL = 340, 450, 1060
-HEIGHT, LINE = 250, 20
-LONGEST_LABEL = 150
+HEIGHT, LONGEST_LABEL = 250, 150
 
 INK, MUTED, RULE, GREY = "#1c2433", "#5b6678", "#e6e9ef", "#a9b2c1"
 BLUE, RED, AMBER, GREEN = "#2563c9", "#d1392b", "#e69a17", "#14866d"
@@ -40,27 +39,66 @@ CONFIG = {
 }
 
 
+class Mark(NamedTuple):
+    """A dot, bar, cell or point of a line. Its field names are those that a chart encodes."""
+
+    x: float | str
+    y: float | str
+    kind: float | str = ""
+    """What its colour shows."""
+    tip: str = ""
+    """Its tooltip, and what a screen reader says."""
+    more: float | str = ""
+    """The far end of a range, or the text of a cell."""
+
+
 def plot(
-    rows: Iterable[Mapping[str, Any]],
-    *layers: Spec,
-    width: int = THIRD,
-    height: int = HEIGHT,
-    lines: int = 0,
-    **encoding: Spec,
+    marks: Sequence[Mark], *layers: Spec, width: int = THIRD, height: int = HEIGHT, **encoding: Spec
 ) -> Spec:
-    """Layers of marks on the same rows. With `lines`, it is as high as so many labels need."""
+    """Layers on the same marks."""
+    tips = {"description": {"field": "tip"}} if any(mark.tip for mark in marks) else {}
     return {
-        "data": data(rows),
+        "data": _data(marks),
         "width": width,
-        "height": lines * LINE or height,
-        "autosize": {"type": "fit-x" if lines else "fit", "contains": "padding"},
-        "encoding": encoding,
+        "height": height,
+        "autosize": {"type": "fit", "contains": "padding"},
+        "encoding": encoding | tips,
         "layer": list(layers),
     }
 
 
-def data(rows: Iterable[Mapping[str, Any]]) -> Spec:
-    return {"values": [{name: _safe(value) for name, value in row.items()} for row in rows]}
+def layer(
+    shape: str, style: Spec | None = None, marks: Sequence[Mark] | None = None, **encoding: Spec
+) -> Spec:
+    """With `marks`, it draws those in place of the plot's."""
+    own = {} if marks is None else {"data": _data(marks)}
+    return {"mark": {"type": shape, **(style or {})}, "encoding": encoding, **own}
+
+
+def bars(
+    marks: Sequence[Mark], x: Spec, colour: Spec, label: int = LONGEST_LABEL, **size: Any
+) -> Spec:
+    """A bar for each name in `y`, stacked by kind."""
+    y = names("y", scale={"paddingInner": 0.2}, axis={"labelLimit": label})
+    order = {"field": "more"}
+    stacked = [mark._replace(more=place) for place, mark in enumerate(marks)]
+    return plot(stacked, layer("bar"), x=x, y=y, color=colour, order=order, **size)
+
+
+def heat_map(
+    marks: Sequence[Mark], labels: Spec, ends: Sequence[str] = BLUES, font: int = 11, **size: Any
+) -> Spec:
+    """Cells that are shaded by a `kind` from 0 to 1. Their text makes a legend needless."""
+    scale = {"domain": [0, 1], "range": ends, "clamp": True, "interpolate": "rgb"}
+    shade = {"field": "kind", "type": "quantitative", "scale": scale, "legend": None}
+    ink = {"condition": {"test": "datum.kind > 0.65", "value": "white"}, "value": INK}
+    cells = layer("rect", {"stroke": "white", "strokeWidth": 1.5, "cornerRadius": 3}, color=shade)
+    texts = layer("text", {"aria": False, "fontSize": font}, text={"field": "more"}, color=ink)
+    return plot(marks, cells, texts, x=names("x", axis=labels), y=names("y"), **size)
+
+
+def _data(marks: Sequence[Mark]) -> Spec:
+    return {"values": [dict(zip(Mark._fields, map(_safe, mark), strict=True)) for mark in marks]}
 
 
 def _safe(value: object) -> object:
@@ -69,10 +107,6 @@ def _safe(value: object) -> object:
     # A control character would abort the process inside vl-convert.
     text = printable(value).replace("\n", " ")
     return f"{text} " if _INHERITED.fullmatch(text) else text
-
-
-def layer(mark: str, style: Spec | None = None, **encoding: Spec) -> Spec:
-    return {"mark": {"type": mark, **(style or {})}, "encoding": encoding}
 
 
 def amount(field: str, title: str | None, form: str = "~g", **scale: Any) -> Spec:
@@ -91,23 +125,9 @@ def names(field: str, **more: Any) -> Spec:
     return {"field": field, "type": "nominal", "title": None, "sort": None, **more}
 
 
-def colours(field: str, scheme: Mapping[str, str], **more: Any) -> Spec:
-    return names(field, scale={"domain": list(scheme), "range": list(scheme.values())}, **more)
+def colours(scheme: Mapping[str, str], **more: Any) -> Spec:
+    """A colour for each kind of mark."""
+    return names("kind", scale={"domain": list(scheme), "range": list(scheme.values())}, **more)
 
 
-def shade(field: str, domain: tuple[float, float], ends: list[str] = BLUES) -> Spec:
-    """A number as a colour. It has no legend, since the figures stand in the cells."""
-    scale = {"domain": domain, "range": ends, "clamp": True, "interpolate": "rgb"}
-    return {"field": field, "type": "quantitative", "scale": scale, "legend": None}
-
-
-def cell_text(field: str, light_when: str) -> Spec:
-    """The figure in each cell of a heat map."""
-    colour = {"condition": {"test": light_when, "value": "white"}, "value": INK}
-    return layer("text", {"aria": False, "fontSize": 11}, text={"field": field}, color=colour)
-
-
-TIP: Spec = {"field": "tip"}
-"""As `description`: what a screen reader says of a mark, and its tooltip."""
-ROUNDS = amount("round", "Round", ",d", zero=False, nice=False)
-CELL: Spec = {"stroke": "white", "strokeWidth": 1.5}
+ROUNDS = amount("x", "Round", ",d", zero=False, nice=False)

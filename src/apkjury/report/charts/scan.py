@@ -4,82 +4,47 @@ from collections import Counter
 from collections.abc import Iterator
 
 from apkjury.report.blocks import Chart
-from apkjury.report.charts.parts import (
-    BLUE,
-    HALF,
-    INK,
-    RED,
-    TIP,
-    amount,
-    colours,
-    data,
-    layer,
-    names,
-    plot,
-)
+from apkjury.report.charts import parts
+from apkjury.report.charts.parts import Mark, amount, layer
 from apkjury.results.scan import Scan
 
-BINS, MOST_REASONS, HEIGHT = 20, 10, 200
+BINS, MOST_REASONS = 20, 10
 
 
 def scan_charts(result: Scan) -> Iterator[Chart]:
     if result.count("error") < len(result.apps):
         yield _scores(result)
-    reasons = Counter(
-        reason.text
-        for app in result.apps
-        if app.verdict == "suspicious"
-        for reason in app.reasons
-        if reason.effect > 0
-    )
-    if reasons:
-        yield _reasons(reasons)
+    suspicious = (app for app in result.apps if app.verdict == "suspicious")
+    reasons = Counter(each.text for app in suspicious for each in app.reasons if each.effect > 0)
+    if commonest := reasons.most_common(MOST_REASONS):
+        marks = [Mark(apps, reason, tip=f"{reason}: {apps:,}") for reason, apps in commonest]
+        x, colour = amount("x", "Suspicious apps", ",d"), {"value": parts.RED}
+        spec = parts.bars(
+            marks, x, colour, label=290, width=parts.HALF, height=50 + 15 * len(marks)
+        )
+        yield Chart("Commonest reasons", spec, "What raised a suspicious app's score.")
 
 
 def _scores(result: Scan) -> Chart:
     counts = Counter(
-        (min(int(app.score * BINS), BINS - 1), app.verdict)
+        (min(int(app.score * BINS), BINS - 1) / BINS, app.verdict)
         for app in result.apps
         if app.score is not None
     )
-    rows = [
-        {
-            "from": step / BINS,
-            "to": (step + 1) / BINS,
-            "verdict": verdict,
-            "apps": apps,
-            "tip": f"{apps:,} {verdict}, {step / BINS:.2f} to {(step + 1) / BINS:.2f}",
-        }
-        for (step, verdict), apps in counts.items()
+    marks = [
+        Mark(low, apps, verdict, f"{apps:,} {verdict} from {low:.2f}", low + 1 / BINS)
+        for (low, verdict), apps in counts.items()
     ]
-    score = amount("from", "Score", domain=[0, 1])
+    score = amount("x", "Score", domain=[0, 1])
+    score["axis"]["values"] = [0, 0.2, 0.4, 0.6, 0.8, 1]
     bars = layer(
         "bar",
         x=score | {"bin": {"binned": True, "step": 1 / BINS}},
-        x2={"field": "to"},
-        y=amount("apps", "Apps", ",d"),
-        color=colours("verdict", {"unflagged": BLUE, "suspicious": RED}),
-        description=TIP,
+        x2={"field": "more"},
+        y=amount("y", "Apps", ",d"),
+        color=parts.colours({"unflagged": parts.BLUE, "suspicious": parts.RED}),
     )
-    bars["encoding"]["x"]["axis"] = {"format": "~g", "values": [0, 0.2, 0.4, 0.6, 0.8, 1]}
-    line = layer("rule", {"color": INK, "strokeDash": [4, 3], "aria": False}, x=score)
-    threshold = line | {"data": data([{"from": result.threshold}])}
-    spec = plot(rows, bars, threshold, width=HALF, height=HEIGHT)
+    dashed = {"color": parts.INK, "strokeDash": [4, 3], "aria": False}
+    threshold = layer("rule", dashed, [Mark(result.threshold, 0)], x=score)
+    spec = parts.plot(marks, bars, threshold, width=parts.HALF, height=200)
     return Chart("Scores", spec, "The dashed line is the threshold.")
-
-
-def _reasons(reasons: Counter[str]) -> Chart:
-    rows = [
-        {"reason": reason, "apps": apps, "tip": f"{reason}: {apps:,}"}
-        for reason, apps in reasons.most_common(MOST_REASONS)
-    ]
-    spec = plot(
-        rows,
-        layer("bar", {"color": RED, "size": 12}),
-        width=HALF,
-        height=HEIGHT,
-        x=amount("apps", "Suspicious apps", ",d"),
-        y=names("reason", axis={"labelLimit": 290}),
-        description=TIP,
-    )
-    return Chart("Commonest reasons", spec, "What raised a suspicious app's score.")

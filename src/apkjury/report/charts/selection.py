@@ -4,29 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from apkjury.report.blocks import Chart
-from apkjury.report.charts.parts import (
-    BLUE,
-    CELL,
-    FULL,
-    GREY,
-    HALF,
-    INK,
-    TIP,
-    amount,
-    cell_text,
-    colours,
-    layer,
-    names,
-    plot,
-    shade,
-    share,
-)
+from apkjury.report.charts import parts
+from apkjury.report.charts.parts import Mark, amount, layer, plot, share
 from apkjury.report.views.metrics import NAMES
 from apkjury.results.selection import ALL_FEATURES, Entry, GroupComparison, SelectResult
 
 MOST_BARS, MOST_POINTS = 20, 1_000
 _HIGH = 420
-_CHOICE = {"Selected": BLUE, "Left out": GREY}
+_CHOICE = {True: "Selected", False: "Left out"}
+_BY_CHOICE = parts.colours({"Selected": parts.BLUE, "Left out": parts.GREY})
+_BOXES = {
+    "size": 13,
+    "box": {"fill": "#9dbdf0"},
+    "median": {"color": parts.INK},
+    "rule": {"color": parts.BLUE},
+    "outliers": {"size": 12, "strokeWidth": 1, "aria": False},
+}
 
 
 def select_charts(result: SelectResult) -> Iterator[Chart]:
@@ -60,52 +53,26 @@ def _box_plot(title: str, named: Sequence[tuple[str, Entry]], metric: str, capti
     for name, entry in named:
         values.setdefault(name, []).extend(x for x in entry.folds[metric] if x is not None)
     order = sorted(filter(values.get, values), key=lambda name: -fmean(values[name]))
-    style = {
-        "size": 13,
-        "box": {"fill": "#9dbdf0"},
-        "median": {"color": INK},
-        "rule": {"color": BLUE},
-        "outliers": {"size": 12, "strokeWidth": 1, "aria": False},
-    }
+    tips = {name: f"{name}: a mean of {fmean(values[name]):.2%}" for name in order}
+    marks = [Mark(value, name, tip=tips[name]) for name in order for value in values[name]]
+    x, y = share("x", NAMES[metric], zero=False), parts.names("y", sort=order)
     spec = plot(
-        ({"name": name, "value": value} for name in order for value in values[name]),
-        layer(
-            "boxplot",
-            style,
-            x=share("value", NAMES[metric], zero=False),
-            y=names("name", sort=order),
-        ),
-        width=HALF,
-        height=290,
+        marks, layer("boxplot", _BOXES, x=x, y=y), width=parts.HALF, height=50 + 20 * len(order)
     )
     return Chart(f"{title}: {NAMES[metric]}", spec, caption)
 
 
 def _picks(group: GroupComparison, titles: Mapping[str, str]) -> Chart:
-    rows = []
+    marks = []
     for picks in group.picks:
         for name, title in titles.items():
             counts = [fold.get(name, 0) for fold in picks.sets]
             if folds := sum(map(bool, counts)):
-                mean = fmean(counts)
-                rows.append(
-                    {
-                        "selector": picks.selector,
-                        "set": title,
-                        "often": folds / group.folds,
-                        "mean": f"{mean:.0f}" if mean >= 1 else "<1",
-                        "tip": f"{picks.selector}, {title}: {folds} of {group.folds} folds",
-                    }
-                )
-    spec = plot(
-        rows,
-        layer("rect", CELL, color=shade("often", (0, 1)), description=TIP),
-        cell_text("mean", "datum.often > 0.55"),
-        width=FULL,
-        lines=len(group.picks),
-        x=names("set", axis={"labelAngle": -40}),
-        y=names("selector"),
-    )
+                tip = f"{picks.selector}, {title}: {folds} of {group.folds} folds"
+                text = f"{fmean(counts):.0f}" if fmean(counts) >= 1 else "<1"
+                marks.append(Mark(title, picks.selector, folds / group.folds, tip, text))
+    height = 120 + 20 * len(group.picks)
+    spec = parts.heat_map(marks, {"labelAngle": -40}, width=parts.FULL, height=height)
     caption = (
         "The darker, the more folds in which a method picked from a set. The number is how many "
         "features it took a fold, and the first row is what the table offers."
@@ -113,79 +80,36 @@ def _picks(group: GroupComparison, titles: Mapping[str, str]) -> Chart:
     return Chart("Picks by feature set", spec, caption)
 
 
-def _choice(selected: bool) -> str:
-    return "Selected" if selected else "Left out"
-
-
 def _alone(result: SelectResult) -> Chart:
-    rows = [
-        {
-            "fpr": each.fpr,
-            "recall": each.recall,
-            "choice": _choice(each.selected),
-            "tip": f"{each.name}: catches {each.recall:.1%}, falsely flags {each.fpr:.1%}",
-        }
+    marks = [
+        Mark(each.fpr, each.recall, _CHOICE[each.selected], tip)
         for each in reversed(result.features[:MOST_POINTS])
+        for tip in [f"{each.name}: catches {each.recall:.1%}, falsely flags {each.fpr:.1%}"]
     ]
-    spec = plot(
-        rows,
-        layer("circle", {"size": 36, "opacity": 0.75}),
-        height=_HIGH,
-        x=share("fpr", "Benign apps flagged", domain=[0, 1]),
-        y=share("recall", "Malware caught", domain=[0, 1]),
-        color=colours("choice", _CHOICE),
-        description=TIP,
-    )
-    cut = f" The first {MOST_POINTS:,} are drawn." if len(result.features) > MOST_POINTS else ""
+    x = share("x", "Benign apps flagged", domain=[0, 1])
+    y = share("y", "Malware caught", domain=[0, 1])
+    dots = layer("circle", {"size": 36, "opacity": 0.75})
+    spec = plot(marks, dots, height=_HIGH, x=x, y=y, color=_BY_CHOICE)
+    cut = f" The first {MOST_POINTS:,} are drawn." * (len(result.features) > MOST_POINTS)
     return Chart("Each feature alone", spec, f"A good detector lies at the top left.{cut}")
 
 
 def _sets(result: SelectResult) -> Chart:
-    sets = sorted(result.sets, key=lambda each: (-each.selected, -each.features))
-    rows = [
-        {
-            "set": each.title,
-            "choice": choice,
-            "features": count,
-            "tip": f"{each.title}: {each.selected:,} of {each.features:,} selected",
-        }
-        for each in sets
-        if each.features
-        for choice, count in zip(
-            _CHOICE, (each.selected, each.features - each.selected), strict=True
-        )
-    ]
-    spec = plot(
-        rows,
-        layer("bar"),
-        height=_HIGH,
-        x=amount("features", "Features", ",d"),
-        y=names("set"),
-        color=colours("choice", _CHOICE),
-        order={"field": "choice", "sort": "descending"},
-        description=TIP,
-    )
+    marks = []
+    for each in sorted(result.sets, key=lambda each: (-each.selected, -each.features)):
+        if each.features:
+            tip = f"{each.title}: {each.selected:,} of {each.features:,} selected"
+            marks.append(Mark(each.selected, each.title, _CHOICE[True], tip))
+            marks.append(Mark(each.features - each.selected, each.title, _CHOICE[False], tip))
+    spec = parts.bars(marks, amount("x", "Features", ",d"), _BY_CHOICE, height=_HIGH)
     return Chart("By feature set", spec, "The sets in which the table has a feature.")
 
 
 def _scores(result: SelectResult) -> Chart:
-    best = sorted(result.features, key=lambda each: -(each.score or 0))[:MOST_BARS]
-    rows = [
-        {
-            "name": each.name,
-            "score": each.score,
-            "choice": _choice(each.selected),
-            "tip": f"{each.name}: {each.score or 0:.4g}",
-        }
-        for each in best
+    marks = [
+        Mark(each.score or 0, each.name, _CHOICE[each.selected], f"{each.name}: {each.score:.4g}")
+        for each in sorted(result.features, key=lambda each: -(each.score or 0))[:MOST_BARS]
     ]
-    spec = plot(
-        rows,
-        layer("bar"),
-        height=_HIGH,
-        x=amount("score", result.settings["method"], ",~r"),
-        y=names("name"),
-        color=colours("choice", _CHOICE),
-        description=TIP,
-    )
-    return Chart("Highest scores", spec, f"The best {len(best)} features.")
+    x = amount("x", result.settings["method"], ",~r")
+    spec = parts.bars(marks, x, _BY_CHOICE, height=_HIGH)
+    return Chart("Highest scores", spec, f"The best {len(marks)} features.")
