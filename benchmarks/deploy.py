@@ -66,10 +66,12 @@ class Processes(ExitStack):
         return child
 
     def timed(self, *commands: Sequence[object]) -> str:
-        """The seconds and peak memory of some commands, one after the other."""
+        """The seconds of some commands, one after the other."""
         start = time.perf_counter()
-        peak = max(peak_mb(self.start(*command)) for command in commands)
-        return f"{time.perf_counter() - start:.2f} s, {peak:.0f} MB"
+        for command in commands:
+            if self.start(*command).wait():
+                raise RuntimeError(f"{command} failed.")
+        return f"{time.perf_counter() - start:.2f} s"
 
 
 def peak_mb(child: subprocess.Popen) -> float:
@@ -142,7 +144,7 @@ class Run:
     seconds: float
     coordinator_mb: float
     site_mb: float
-    accuracy: float
+    last_line: str
 
     COLUMNS = "First round s", "Later round s", "In all s", "Coordinator MB", "Site MB"
 
@@ -177,7 +179,7 @@ def federate(tables: Sequence[Path], *options: object, python: bool = False) -> 
         seconds = time.perf_counter() - stamps[0]
     if not all(f"merged {len(tables)};" in line for line in lines):
         raise RuntimeError(f"A site missed a round:\n{''.join(lines)}")
-    return Run(gaps(stamps), seconds, *peaks, float(re.search(r"accuracy ([\d.]+)", lines[-1])[1]))
+    return Run(gaps(stamps), seconds, *peaks, lines[-1])
 
 
 def shards(name: str, table: str, count: int) -> list[Path]:
@@ -218,7 +220,7 @@ def many_sites() -> None:
     print_table(
         "20 sites share Drebin, for 20 rounds with the default options",
         [*Run.COLUMNS, "Accuracy"],
-        [[*run.cells(), f"{run.accuracy:.4f}"]],
+        [[*run.cells(), re.search(r"accuracy ([\d.]+)", run.last_line)[1]]],
     )
 
 
