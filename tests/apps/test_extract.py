@@ -128,6 +128,12 @@ def test_a_workbooks_numbers_name_files(apps):
     assert extract("bad", labels="sheet.xlsx").table.labels.tolist() == [1, -1]
 
 
+def test_the_end_of_a_package_name_is_no_suffix(apps):
+    (apps / "bad/one.apk").rename("bad/com.shop.fake")
+    (apps / "sheet.csv").write_text("file,label\ncom.shop,0\ntwo,1\n")
+    assert extract("bad", labels="sheet.csv").table.labels.tolist() == [-1, 1]
+
+
 def test_accents_match_however_they_are_composed(apps):
     (apps / "bad/one.apk").rename("bad/cafe\u0301.apk")
     (apps / "sheet.csv").write_text("file,label\n./CAF\xc9.apk,1\n", "utf-8")

@@ -3,8 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TypeAlias
 
 import polars as pl
@@ -19,27 +18,15 @@ from apkjury.tables.labels import find_labels, parse_labels
 from apkjury.tables.numbers import as_text
 from apkjury.wording import listed
 
+Matches: TypeAlias = list[list[int] | None]
+"""The sheet's rows about each file; None where several apps have its name, here or in the sheet."""
 _Name: TypeAlias = tuple[str, ...]
 """The last parts of a path, or a hash as the only part, in lower case."""
 
 _SHA256 = r"(?:^|/)([0-9a-f]{64})(?:\.[^/]*)?$"
 _KEY = re.compile(r"^[0-9a-f]{64}$|[^.]\.apk$", re.IGNORECASE)
+_FOLDERS_AND_SUFFIX = re.compile(r".*/|\.(x?apk[sm]?|zip)$")
 _KEY_NAME = re.compile(r"sha|hash|file|path|name|ap[kp]", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Matches:
-    """Which rows of a sheet are about each file."""
-
-    rows: list[list[int]]
-    ambiguous: list[int]
-    """The files whose name several apps have, here or in the sheet."""
-
-    def or_else(self, other: "Matches") -> "Matches":
-        rows = [own or theirs for own, theirs in zip(self.rows, other.rows, strict=True)]
-        return Matches(
-            rows, [i for i in sorted({*self.ambiguous, *other.ambiguous}) if not rows[i]]
-        )
 
 
 class LabelSheet:
@@ -58,22 +45,24 @@ class LabelSheet:
     def match(self, files: Sequence[tuple[Path, str]]) -> Matches:
         """Match paths and their SHA-256. A row that gives a hash is about that app alone."""
         # Row numbers can match files named 1.apk, 2.apk and so on by chance.
-        columns = [c for c in self.other if c.dtype == pl.String or _KEY_NAME.search(c.name)]
-        texts = [_folded(cells) for cells in columns or self.other]
+        texts = [_folded(c) for c in self.other if c.dtype == pl.String or _KEY_NAME.search(c.name)]
         apps = _Apps(files)
         hashes = max((cells.str.extract(_SHA256) for cells in texts), key=apps.count, default=None)
-        by_hash = Matches([[] for _ in files], [])
+        by_hash: Matches = [[] for _ in files]
         if hashes is not None and apps.count(hashes):
             by_hash = apps.named_in(hashes)
             texts = [cells.set(hashes.is_not_null(), None) for cells in texts]
-        options = [by_hash.or_else(apps.named_in(cells)) for cells in texts]
-        options = [option for option in options if any(option.rows) or option.ambiguous]
+        options = [
+            [sure or named for sure, named in zip(by_hash, apps.named_in(cells), strict=True)]
+            for cells in texts
+        ]
+        options = [option for option in options if any(rows != [] for rows in option)]
         require(
             options,
             f"{self.path}: none of its columns ({listed(self.other.columns)}) holds the SHA-256 "
             "or the file name of any of these apps. Numbers count only in a column named `file`.",
         )
-        return max(options, key=lambda option: sum(map(bool, option.rows)))
+        return max(options, key=lambda option: sum(map(bool, option)))
 
 
 class _Apps:
@@ -83,7 +72,7 @@ class _Apps:
         self._hashes = [sha256 for _, sha256 in files]
         paths = _folded(pl.Series([shown_path(path.absolute()) for path, _ in files]))
         self._names = [
-            [(sha256,), *_endings(path), (PurePosixPath(path).stem,)]
+            [(sha256,), *_endings(path), (_FOLDERS_AND_SUFFIX.sub("", path),)]
             for sha256, path in zip(self._hashes, paths, strict=True)
         ]
         self._apps: dict[_Name, set[str]] = defaultdict(set)
@@ -105,11 +94,10 @@ class _Apps:
                 rows[name].append(row)
                 spellings[name].add(cell)
         best = [next((name for name in names if name in rows), ()) for names in self._names]
-        unclear = [len(self._apps[name]) > 1 or len(spellings[name]) > 1 for name in best]
-        return Matches(
-            [[] if torn else rows.get(name, []) for name, torn in zip(best, unclear, strict=True)],
-            [index for index, torn in enumerate(unclear) if torn],
-        )
+        return [
+            None if len(self._apps[name]) > 1 or len(spellings[name]) > 1 else rows.get(name, [])
+            for name in best
+        ]
 
 
 def _labels(

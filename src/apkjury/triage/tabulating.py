@@ -105,12 +105,13 @@ def _rows_by_app(
 ) -> tuple[dict[str, list[int]], list[str]]:
     matches = sheet.match([(file.path, file.row.sha256) for file in files])
     rows: dict[str, list[int]] = defaultdict(list)
-    for file, own in zip(files, matches.rows, strict=True):
-        rows[file.row.sha256] += own
-    unclear = dict.fromkeys(files[index].path for index in matches.ambiguous)
-    absent = [file.path for file in files if not rows[file.row.sha256] and file.path not in unclear]
+    for file, own in zip(files, matches, strict=True):
+        rows[file.row.sha256] += own or []
+    lacking = [pair for pair in zip(files, matches, strict=True) if not rows[pair[0].row.sha256]]
+    unclear = [file.path for file, own in lacking if own is None]
+    absent = [file.path for file, own in lacking if own is not None]
     remark = f"Different apps of one name, so {sheet.path} must give their folders or SHA-256"
-    notes = _note(remark, list(unclear)) + _note(f"Not in {sheet.path}", absent)
+    notes = _note(remark, unclear) + _note(f"Not in {sheet.path}", absent)
     if unused := sheet.other.height - len({row for own in rows.values() for row in own}):
         notes.append(f"No app was read for {counted(unused, 'row')} of {sheet.path}.")
     return rows, notes
