@@ -54,3 +54,16 @@ def test_a_signal_while_writing_keeps_the_earlier_file(number, table):
         os.utime(draft, (0, 0))
         check_writable(old)
         assert not draft.exists()
+
+
+def test_a_closed_pipe_is_no_verdict_and_any_name_can_be_printed(table):
+    named = table.rename(table.with_name("таблица.csv"))
+    command = [sys.executable, "-m", "apkjury", "train", named, "--epochs", "1"]
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"\u0442" in subprocess.run(command, capture_output=True, env=narrow, check=True).stdout
+
+    reading, writing = os.pipe()
+    os.close(reading)
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert ended.returncode == 141 and "Error" not in ended.stderr

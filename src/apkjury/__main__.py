@@ -1,6 +1,8 @@
 """The `apkjury` process."""
 
 import gc
+import io
+import sys
 
 from apkjury.cli.main import main
 
@@ -9,6 +11,8 @@ def run() -> None:
     # Most objects come from imports and never die. Searching them for cycles, as they load and
     # again at exit, would take a tenth of a small run.
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names beyond its encoding
     try:
         main()
     finally:

@@ -16,7 +16,7 @@ from apkjury.cli.output import say
 from apkjury.errors import UserError
 from apkjury.progress import log
 
-USER_ERROR = 2
+USER_ERROR, CLOSED_PIPE = 2, 141
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in pkgutil.iter_modules(commands.__path__):
@@ -62,4 +62,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except SystemExit as stop:
         if stop.code == 130:  # Typer's status for Ctrl-C
             say("Interrupted.")
+        if isinstance(stop.__context__, BrokenPipeError):
+            sys.exit(CLOSED_PIPE)  # Typer's status, 1, would mean that `scan` found something
         raise

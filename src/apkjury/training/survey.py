@@ -124,5 +124,8 @@ def candidate_columns(
         counts = Counts(survey.rows[:UNLABELLED], survey.fired[:UNLABELLED, common], None)
         gain = np.where(survey.is_flag[common], info_gain(counts), np.inf)
         common = np.sort(common[np.argsort(-gain, kind="stable")[:most]])
-        notes.append(f"Kept the {most:,} most informative features; --min-rows overrides this.")
+        notes.append(
+            f"Kept the {most:,} most informative features, since more would mostly add noise. "
+            "With --min-rows N, all that occur in N rows are kept."
+        )
     return common, notes
