@@ -24,6 +24,8 @@ from apkjury.tables.dates import parse_dates, row_dates
         ["Thu Feb  1 14:02:11 UTC 2024", "20231225T140211Z"],
         ["45323,5", "45285,99"],
         [20240201, 20231225],
+        [202402011230, 202312250800],
+        ["Feb 1 24 10:00", "Dec 25 23 10:00"],
         [1706745600, 1703462400],
         [1706745600000, 1703462400000],
         [45323, 45285],
@@ -51,6 +53,7 @@ def test_a_year_or_month_is_its_first_day(cell):
         ([7], "no date"),
         ([202403], "no date"),
         (["24/03/25", "23/11/02"], "ambiguous"),
+        (["2024-01-02 00:00:00", "25/12/2023"], "row 1, which is ambiguous"),
     ],
 )
 def test_unclear_dates(cells, message):

@@ -43,11 +43,18 @@ def test_several_values_can_mean_malware():
         ("class", ["adware", "benign", "spy"], "spy"),
         ("class", ["malware", "benign"], "malwre"),
         ("class", ["malware"], "malwre"),
+        ("class", [1], "malware"),
+        ("class", ["adware"], "trojan"),
     ],
 )
 def test_unclear_labels_ask_for_positive(name, cells, positive):
     with pytest.raises(UserError, match="--positive"):
         parse_labels(pl.Series(name, cells), positive)
+
+
+@pytest.mark.parametrize(("cell", "positive"), [(1, "2"), (1, "-1"), (True, "no"), ("B", "spy")])
+def test_a_file_of_benign_apps_lacks_the_positive_value(cell, positive):
+    assert parse_labels(pl.Series("class", [cell]), positive).tolist() == [0]
 
 
 def test_finding_the_label(load, columns):
@@ -73,11 +80,12 @@ def test_rival_labels_need_a_choice_and_the_loser_is_no_feature(load, columns):
 NO_FEATURES = [
     *("Unnamed: 0", "index", "App ID", "SHA256", "apk_md5", "pkg_name", "dex_date", "Year"),
     *("firstSeen", "EarliestModDate", "time", "vt_detection", "positives", "MalFamily", "category"),
+    *("file_created", "analysis_created_at"),
 ]
 FEATURES = [
     *("SET_TIME", "READ", "getDeviceId", "getDate", "loadClass", "java.util.Date", "mount"),
     *("Landroid/content/pm/PackageItemInfo;->loadLabel", "nr_permissions", "target_sdk", "rating"),
-    *("root_detection", "update", "HttpUriRequest", "PackageInstaller"),
+    *("root_detection", "update", "HttpUriRequest", "PackageInstaller", "files_created"),
 ]
 
 
@@ -109,6 +117,47 @@ def test_content_gives_away_what_names_do_not():
         "Not used as features: lfd, pos (identifiers); when (dates); oracle (verdicts); "
         "remark (text).",
     )
+
+
+def telling_frame():
+    random, labels = np.random.default_rng(0), np.arange(60) // 30
+    return pl.DataFrame(
+        {
+            "lfd": random.permutation(90)[:60],
+            "when": 1_700_000_000 + random.integers(10**7, size=60),
+            "oracle": labels,
+            "url": random.integers(2, size=60),
+            "bytes": random.integers(10**7, size=60),
+            "class": labels,
+        }
+    )
+
+
+def blanked(frame, name):
+    return frame.with_columns(frame[name].scatter(7, None))
+
+
+COPIES = {
+    "sorted by a feature": lambda frame: frame.sort("bytes").write_csv(),
+    "sorted by number": lambda frame: frame.sort("lfd").write_csv(),
+    "remark": lambda frame: frame.write_csv() + "Source: our lab,,,,,\n",
+    "true and false": lambda frame: frame.cast({"url": bool, "oracle": bool}).write_csv(),
+    "a row without a label": lambda frame: blanked(frame, "class").write_csv(),
+    "a row without a time": lambda frame: blanked(frame, "when").write_csv(),
+    "a row without a flag": lambda frame: blanked(frame, "url").write_csv(),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_every_copy_has_the_same_features(load, columns, copy):
+    assert list(columns(load(COPIES[copy](telling_frame())))) == ["url", "bytes"]
+
+
+def test_a_copy_of_the_label_shows_in_a_pool_of_one_file_for_each_class(saved, columns):
+    halves = telling_frame().drop("lfd", "when").partition_by("class")
+    files = [saved(half.write_csv(), f"{index}.csv") for index, half in enumerate(halves)]
+    assert list(columns(load_table(*files))) == ["url", "bytes"]
+    assert columns(load_table(*files, keep=["oracle"]))["oracle"] == [0] * 30 + [1] * 30
 
 
 MIXED = "sha256,Year,SEND_SMS,READ_SMS,execve,ptrace,brk,rating,class\nab,2020,1,1,5,1,1,4.5,1\n"

@@ -192,9 +192,7 @@ def test_a_quotation_mark_inside_a_cell_is_text(load):
 
 
 def test_a_table_that_numpy_saved(tmp_path, columns):
-    np.savetxt(
-        tmp_path / "t.csv", [[0, 1], [2.5, 0]], delimiter=",", header="CAMERA,class", comments=""
-    )
+    np.savetxt(tmp_path / "t.csv", [[0, 1], [2.5, 0]], delimiter=",", header="CAMERA,class")
     table = load_table(tmp_path / "t.csv")
     assert (columns(table), table.labels.tolist()) == ({"CAMERA": [0, 2.5]}, [1, 0])
 
@@ -254,6 +252,15 @@ def test_totals_need_no_name_below_many_rows(load):
 def test_an_app_without_features_is_no_remark(load):
     assert len(load("name,a,b\n" + "A b,1,\nC d,,1\n" * 9 + "Empty app,,\n", labelled=False)) == 19
     assert len(load("name,a,b\nA b,1,0\nC d,0,1\nEmpty app,0,0\n", labelled=False)) == 3
+    assert len(load("name,a,b\nA b,1,\nC d,,1\nEmpty app,,\n", labelled=False)) == 3
+
+
+def test_an_empty_label_column_makes_no_row_of_totals(load):
+    assert len(load("a,b,label\n1,0,\n1,1,\n2,1,\n", labelled=False)) == 3
+
+
+def test_the_blanks_among_totals_are_no_missing_cells(load):
+    assert not any("missing" in note for note in load(CLEAN + "Total,2,2,,\n").notes)
 
 
 def test_an_app_called_total_stays(load):

@@ -17,9 +17,11 @@ from apkjury.wording import listed
 Dates: TypeAlias = NDArray[np.datetime64]
 
 _CLOCK = r"[ t]\d\d?:\d\d(:\d\d([.,]\d+)?)?"
-_DAY_OR_MONTH_FIRST = re.compile(r"(?:[a-z]+\W+)?(\d\d?)([-/. ]) ?(\d\d?)[-/. ] ?(\d+)")
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?"
+_YEAR_FIRST = re.compile(r"\d{4}-(\d\d)-(\d\d)")
+_DAY_OR_MONTH_FIRST = re.compile(_WEEKDAY + r"(\d\d?)([-/. ]) ?(\d\d?)[-/. ] ?(\d+)")
 # A spreadsheet's day numbers, and Unix times: their range, how many make a day, and 1970's count.
-_COUNTS = ((25_569, 73_050, 1, 25_569), (1e8, 4.2e9, 86_400, 0), (1e11, 4.2e12, 86_400_000, 0))
+_COUNTS = ((25_569, 73_050, 1, 25_569), (1e8, 4.2e9, 86_400, 0), (3e11, 4.2e12, 86_400_000, 0))
 
 
 def row_dates(table: Table, column: str | None = None) -> Dates:
@@ -99,6 +101,10 @@ def _order(spellings: list[str]) -> tuple[bool, str | None]:
     # Days vary more than years, so 24/03/05 and 24/03/25 may well start with the year.
     if last.max() <= 31 and second.max() <= 12 and np.ptp(first) < np.ptp(last):
         return False, found[0].string
+    # Excel makes dates of only those cells that fit its own order, swapping day and month in them.
+    made = [m for m in map(_YEAR_FIRST.match, spellings) if m and m[1] != m[2]]
+    if made and max(int(m[2]) for m in made) <= 12 < np.maximum(first, second).min():
+        return False, made[0].string
     # Nobody writes the month first with dots.
     day_first = first.max() > 12 or (second.max() <= 12 and all(m[2] == "." for m in found))
     unsure = second > 12 if day_first else (first != second) & (second.max() <= 12)

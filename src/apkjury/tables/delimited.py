@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from apkjury.errors import UserError
+from apkjury.features.names import identify
 from apkjury.spreadsheet import unguard
 from apkjury.tables.cells import Block, sheet_of_blocks
 from apkjury.tables.header import COLUMNS_SEARCHED, ROWS_SEARCHED, find_header
@@ -33,6 +34,8 @@ def read_delimited(content: Content, wanted: Wanted) -> Sheet:
         first = list(islice(_rows(head, text, separator, 0, strict=False), ROWS_SEARCHED))
     header = find_header([row for row, _ in first])
     names, header_end = first[header]
+    if names[0].startswith("# ") and identify([names[0][2:]])[0].kind != "other":
+        names[0] = names[0][2:]  # NumPy writes its header as a comment.
     repeats: list[int] = []
 
     def blocks() -> Iterator[Block]:

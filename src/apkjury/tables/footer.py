@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from apkjury.arrays import Floats, Ints
 from apkjury.tables.screening import ROWS_FOR_EVIDENCE
 from apkjury.tables.sheet import Sheet
 
@@ -13,42 +14,54 @@ _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale",
 
 def without_footer(sheet: Sheet) -> Sheet:
     """The sheet less its last rows, where they are no apps."""
-    for _ in range(MOST_REMARKS):
-        if remark := _last_remark(sheet):
-            sheet = _shortened(sheet, f"Skipped the remark {remark[:40]!r} below the table.")
-            sheet = replace(sheet, missing=(sheet.missing - 1).clip(0))
+    plain = np.delete(np.arange(len(sheet.names)), list(sheet.verbatim))
+    # Above remarks some column has no gap. Otherwise blanks may stand for 0, and these for apps.
+    gaps = int(sheet.missing[plain].min()) if len(plain) else 0
+    if 0 < gaps <= MOST_REMARKS:
+        sheet = _without_remarks(sheet, plain, gaps)
     if _ends_in_totals(sheet):
-        return _shortened(sheet, "Skipped the last row, which holds totals.")
+        blank = (sheet.numbers[[-1]].toarray()[0] == 0) & (_sums(sheet) != 0)
+        return _shortened(sheet, 1, blank, ["Skipped the last row, which holds totals."])
     return sheet
 
 
-def _last_remark(sheet: Sheet) -> str | None:
-    """The last row's only cell, if that is a phrase and blanks do not stand for 0 all over."""
-    if sheet.numbers.shape[0] < 3:
-        return None
-    filled = [cells[-1] for cells in sheet.verbatim.values() if cells[-1] is not None]
-    if len(filled) != 1 or not isinstance(filled[0], str) or " " not in filled[0].strip():
-        return None
-    plain = np.delete(np.arange(len(sheet.names)), list(sheet.verbatim))
-    if not len(plain) or sheet.numbers[[-1]][:, plain].nnz:
-        return None
-    return filled[0] if 0 < sheet.missing[plain].min() <= MOST_REMARKS else None
+def _without_remarks(sheet: Sheet, plain: Ints, count: int) -> Sheet:
+    """The sheet less so many rows, if each holds one phrase and nothing else."""
+    if sheet.numbers.shape[0] < count + 2 or sheet.numbers[-count:][:, plain].nnz:
+        return sheet
+    notes = []
+    for row in range(-count, 0):
+        filled = [cells[row] for cells in sheet.verbatim.values() if cells[row] is not None]
+        if len(filled) != 1 or not isinstance(filled[0], str) or " " not in filled[0].strip():
+            return sheet
+        notes.append(f"Skipped the remark {filled[0][:40]!r} below the table.")
+    return _shortened(sheet, count, count, notes)
 
 
 def _ends_in_totals(sheet: Sheet) -> bool:
     rows = sheet.numbers.shape[0]
     if rows < 3 or (figures := sheet.numbers[[-1]]).max() <= 1:
         return False
-    others = (np.ones(rows, np.float32) @ sheet.numbers)[figures.indices] - figures.data
+    others = _sums(sheet)[figures.indices] - figures.data
     sums = np.isclose(figures.data, others, rtol=1e-3)
     large = np.count_nonzero(figures.data[sums] > 1)
-    last = [cells[-1] for cells in sheet.verbatim.values()]
+    last = [cells[-1] for cells in sheet.verbatim.values() if cells.null_count() < rows]
     named = any(isinstance(cell, str) and cell.lower().strip(" :") in _TOTALS for cell in last)
     if named or (last and all(cell is None for cell in last)):
         return bool(large and sums.mean() >= 0.75)
     return bool(rows >= ROWS_FOR_EVIDENCE and large >= 3 and sums.all())
 
 
-def _shortened(sheet: Sheet, note: str) -> Sheet:
-    verbatim = {index: cells[:-1] for index, cells in sheet.verbatim.items()}
-    return replace(sheet, numbers=sheet.numbers[:-1], verbatim=verbatim, notes=(*sheet.notes, note))
+def _sums(sheet: Sheet) -> Floats:
+    return np.asarray(np.ones(sheet.numbers.shape[0], np.float32) @ sheet.numbers)
+
+
+def _shortened(sheet: Sheet, rows: int, blanks: Ints | int, notes: list[str]) -> Sheet:
+    """The sheet less its last rows, which have so many `blanks` in each column."""
+    return replace(
+        sheet,
+        numbers=sheet.numbers[:-rows],
+        missing=(sheet.missing - blanks).clip(0),
+        verbatim={index: cells[:-rows] for index, cells in sheet.verbatim.items()},
+        notes=(*sheet.notes, *notes),
+    )

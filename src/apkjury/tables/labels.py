@@ -67,11 +67,13 @@ def _given_meanings(name: str, values: list[str], positive: str) -> dict[str, in
     others = [value for value in values if value not in given]
     unclear = [value for value in others if (_WORDS | _FLAGS).get(value) != BENIGN]
     # A table of one class lacks the positive value; so does any table if that value is mistyped.
-    mistyped = not malware and any(_WORDS.get(value) == MALWARE for value in others)
+    # Then only codes such as 1 and 2 may be taken for benign on trust.
+    coded = all(value in _FLAGS or value.lstrip("-").isdigit() for value in (*given[1:], *others))
     require(
-        not mistyped and (len(others) <= 1 or (malware and not unclear)),
+        not unclear or (len(others) == 1 and (malware or coded)),
         f"--positive {positive} does not divide column {name!r} into malware and one other class: "
-        f"it holds {listed(map(repr, values))}. List every value that means malware, with commas.",
+        f"it holds {listed(map(repr, values))}. List every value that means malware, with commas, "
+        "and call the rest benign.",
     )
     return dict.fromkeys(malware, MALWARE) | dict.fromkeys(others, BENIGN)
 

@@ -23,7 +23,7 @@ from apkjury.tables.download import fetch, local_path, sha256_of
 from apkjury.tables.frames import is_parquet, read_sheet
 from apkjury.tables.labels import blank_note, relabelled
 from apkjury.tables.registry import REGISTRY, Dataset
-from apkjury.tables.roles import TableBuilder
+from apkjury.tables.roles import TableBuilder, without_label_copies
 from apkjury.tables.sample import SYNTHETIC_NOTE
 from apkjury.tables.stored import read_stored
 from apkjury.tables.streams import Content
@@ -61,7 +61,8 @@ def load_table(
         f"{names}: No row has a label. Name a column of labels with --label; `extract` takes "
         "labels from --labels, or from --malware and --benign.",
     )
-    return apply_choices(pool(tables), choices)
+    table = pool(tables)
+    return apply_choices(without_label_copies(table) if len(tables) > 1 else table, choices)
 
 
 def input_paths(data: TableLike | Iterable[TableLike]) -> list[Path]:

@@ -127,9 +127,14 @@ class NumberColumn:
         return None if point == comma else "." if point < comma else ","
 
     @property
+    def likeliest(self) -> Floats:
+        """The cells as `plain_numbers` gives them, under the mark that fits best."""
+        return self._readings[self.mark or "."]
+
+    @property
     def counts(self) -> tuple[int, int]:
         """How many cells are numbers, and how many are something else."""
-        values = self._readings[self.mark or "."]
+        values = self.likeliest
         return int(np.isfinite(values).sum()), int(np.isinf(values).sum())
 
     @property

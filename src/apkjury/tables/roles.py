@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -148,10 +149,9 @@ class TableBuilder:
         """A long column of 0 and 1 is no identifier or date, whatever it is called."""
         for index, role in list(self._roles.items()):
             cells = verbatim[index]
-            if role in ("identifiers", "dates") and cells.name and len(cells) >= ROWS_FOR_EVIDENCE:
-                flags = as_text(cells).is_in(["0", "1", "0.0", "1.0"]).fill_null(False)
-                if flags.all():
-                    del self._roles[index]
+            long = len(cells) >= ROWS_FOR_EVIDENCE
+            if role in ("identifiers", "dates") and cells.name and long and _are_flags(cells):
+                del self._roles[index]
 
     def _screen(
         self, sheet: Sheet, spelled: dict[int, NumberColumn], dropped: set[int], labels: Ints
@@ -170,8 +170,14 @@ class TableBuilder:
             elif index in self._vague and not numbers + others:
                 self._roles[index] = "empty"
         plain = np.array(sorted(self._vague - sheet.verbatim.keys()), np.int64)
-        self._roles |= dict.fromkeys(plain[sheet.missing[plain] == len(labels)].tolist(), "empty")
+        self._roles |= dict.fromkeys(plain[sheet.missing[plain] >= len(labels)].tolist(), "empty")
         self._roles |= roles_by_content(sheet.numbers, plain, labels)
+        if late := [i for i in spelled if i in self._vague and i not in self._roles]:
+            values = (np.nan_to_num(spelled[index].likeliest, posinf=0) for index in late)
+            found = roles_by_content(
+                from_columns(values, len(labels)), np.arange(len(late)), labels
+            )
+            self._roles |= {late[place]: role for place, role in found.items()}
 
     def _extras(self, sheet: Sheet, verbatim: dict[int, pl.Series]) -> dict[int, pl.Series]:
         plain = [index for index in self._roles if index not in verbatim]
@@ -217,6 +223,29 @@ class TableBuilder:
             if found := [name for index, name in names.items() if self._roles[index] == role]:
                 groups.append(f"{listed(found)} ({role})")
         return [f"Not used as features: {'; '.join(groups)}."] if groups else []
+
+
+def without_label_copies(pooled: Table) -> Table:
+    """Where each class has its own file, only their pool shows that a column repeats the label."""
+    vague = np.flatnonzero([feature.kind == "other" for feature in pooled.features])
+    roles = roles_by_content(pooled.values, vague, pooled.labels)
+    copies = {pooled.features[i].spelling: i for i, role in roles.items() if role == "verdicts"}
+    if not 0 < len(copies) < len(pooled.features):
+        return pooled
+    extras = {name: pooled.values[:, [i]].toarray().ravel() for name, i in copies.items()}
+    return replace(
+        pooled.keep(np.delete(np.arange(len(pooled.features)), list(copies.values()))),
+        extras=pl.DataFrame(pooled.extras.to_dict() | extras),
+        notes=(*pooled.notes, f"Not used as features: {listed(copies)} (verdicts)."),
+    )
+
+
+def _are_flags(cells: pl.Series) -> bool:
+    for some in (cells.drop_nulls().head(ROWS_FOR_EVIDENCE), cells):  # hashes fail the first
+        values = NumberColumn(some.unique()).likeliest
+        if not (np.isin(values, (0, 1)) | np.isnan(values)).all():
+            return False
+    return not np.isnan(values).all()
 
 
 def _decimal_mark(sheet: Sheet, spelled: dict[int, NumberColumn]) -> Mark | None:

@@ -9,11 +9,12 @@ from typing import Literal, TypeAlias, cast
 
 import numpy as np
 
-from apkjury.arrays import MALWARE, UNLABELLED, Floats, Ints, Sparse
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats, Ints, Sparse
 
 Role: TypeAlias = Literal["identifiers", "dates", "verdicts", "text", "empty"]
 
 ROWS_FOR_EVIDENCE = 20
+MOSTLY_FILLED = 0.9
 
 _LABEL = re.compile(
     r"((app|apk|true|binary|class|target|malware)_?)?(label|class)(s|es)?|y|y_true|target|result"
@@ -28,7 +29,9 @@ _NAMED: dict[Role, str] = {
     ),
     "dates": (
         r"(.*_)?(date|datetime|timestamp|(first|last)_?(seen|submission))(_.*)?|time|day|ts|epoch|"
-        r"(.*_)?(year|month)|(.*_)?(created|added|updated|modified|released)(_at|_on)?|submitted|"
+        r"(.*_)?(year|month)|submitted|"
+        # After a plural, as in `files_created`, these are counts.
+        r"(.*[^s]_)?(created|added|updated|modified|released)(_on)?|"
         r"(scan|creation|submission|upload|release|compile|dex)_?(time|date)|.*(ed_at|moddate)"
     ),
     "verdicts": (
@@ -64,32 +67,42 @@ def role_by_name(name: str) -> Role | None:
 
 
 def roles_by_content(numbers: Sparse, columns: Ints, labels: Ints) -> dict[int, Role]:
-    """Those of the columns that number the rows, hold Unix times, or repeat the label."""
-    rows, malware = len(labels), int(np.count_nonzero(labels == MALWARE))
+    """Those of the columns that number the rows, hold Unix times, or repeat the label.
+
+    The order of the rows plays no part, so that a sorted copy has the same features.
+    """
+    rows, labelled = len(labels), labels != UNLABELLED
     if rows < ROWS_FOR_EVIDENCE or not len(columns):
         return {}
     columns = columns[numbers[[0]].toarray()[0, columns] % 1 == 0]
     filled = np.zeros(numbers.shape[1], np.int64)
     np.add.at(filled, numbers.indices, 1)
-    both_classes = min(malware, rows - malware) >= ROWS_FOR_EVIDENCE and UNLABELLED not in labels
-    telling = [rows - 1, rows, malware, rows - malware] if both_classes else [rows - 1, rows]
-    suspects = columns[np.isin(filled[columns], telling)]
+    full, one_sided = filled >= MOSTLY_FILLED * rows, _fills_one_class(numbers, labels)
+    suspects = columns[(full | one_sided)[columns]]
     roles: dict[int, Role] = {}
     by_column = numbers[:, suspects].tocsc()
     for index, column in enumerate(suspects.tolist()):
         entries = slice(*by_column.indptr[index : index + 2])
-        values = np.zeros(rows, np.float32)
-        values[by_column.indices[entries]] = by_column.data[entries]
-        if both_classes and ((values == labels).all() or (values == 1 - labels).all()):
+        values = by_column.data[entries]
+        if one_sided[column] and (values[labelled[by_column.indices[entries]]] == 1).all():
             roles[column] = "verdicts"
-        elif _numbers_rows(values):
-            roles[column] = "identifiers"
         elif any(low <= values.min() < values.max() < 2 * low for low in (1.2e9, 1.2e12)):
             roles[column] = "dates"
+        elif full[column] and _numbers_rows(values, rows):
+            roles[column] = "identifiers"
     return roles
 
 
-def _numbers_rows(values: Floats) -> bool:
-    if (values % 1).any():
-        return False
-    return bool((np.diff(values) > 0).all() or (np.diff(np.sort(values)) == 1).all())
+def _fills_one_class(numbers: Sparse, labels: Ints) -> Bools:
+    """The columns that add up to the number of rows in one class, and to 0 in the other."""
+    classes = labels == MALWARE, labels == BENIGN
+    if min(rows.sum() for rows in classes) < ROWS_FOR_EVIDENCE:
+        return np.zeros(numbers.shape[1], bool)
+    malware, benign = (rows.astype(np.float32) @ numbers / rows.sum() for rows in classes)
+    return np.asarray((malware * benign == 0) & (malware + benign == 1))
+
+
+def _numbers_rows(values: Floats, rows: int) -> bool:
+    """Whole numbers that never repeat, though so close that ten pairs would by chance."""
+    close = len(values) / 2 <= np.ptp(values) <= rows**2 / 20
+    return bool(close and not (values % 1).any() and np.diff(np.sort(values)).all())
