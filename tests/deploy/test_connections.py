@@ -5,8 +5,10 @@ import gc
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
+import time
 import tomllib
 import tracemalloc
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -20,11 +22,11 @@ import apkjury
 from apkjury import UserError
 from apkjury.deploy import flower, line, signals
 from apkjury.deploy.address import Address
-from apkjury.deploy.gate import SMALL_BODY
+from apkjury.deploy.gate import SMALL_BODY, Gate
 from apkjury.deploy.line import Line
 from apkjury.deploy.listener import listening
 from apkjury.deploy.lobby import Lobby
-from apkjury.deploy.membership import Invitation
+from apkjury.deploy.membership import Invitation, Register
 
 SOURCE = Path(apkjury.__file__).parent
 
@@ -35,6 +37,13 @@ def dial(stage, match, **changes):
         setattr(invitation, name, value)
     with pytest.raises(UserError, match=match), Line(invitation, 0) as site:
         site.receive()
+
+
+def asked(gate, site, content=b"question"):
+    """The instruction, as the site receives it once it has arrived."""
+    waiting = in_thread(site.receive)
+    gate.send("a", gate.events.get(timeout=PATIENCE).token, content)
+    return waiting.result(PATIENCE)
 
 
 def test_one_module_names_flower_at_the_version_that_is_pinned():
@@ -82,10 +91,8 @@ def test_answered_messages_do_not_pile_up_in_memory(stage, gate, monkeypatch):
     content, gate.reply_limit = bytes(size := 1 << 20), 2 << 20
     monkeypatch.setattr("apkjury.deploy.gate.BYTES_BETWEEN_COLLECTIONS", 2 * size)
     with Line(Invitation.load(stage.invitation("a")), 0) as site:
-        waiting = in_thread(site.receive)
-        session = gate.events.get(timeout=PATIENCE).token
-        gate.send("a", session, b"first")
-        waiting.result(PATIENCE)
+        asked(gate, site)
+        session = gate._seats["a"].session
         gc.disable(), tracemalloc.start()
         try:
             for _ in range(12):
@@ -127,6 +134,57 @@ def test_a_body_over_the_limit_is_refused_unread(stage, gate):
     assert site.post(flower.PUSH, bytes(SMALL_BODY + 1)) == signals.TOO_LARGE
     assert site.post(flower.PUSH, iter([b"of no stated length"])) == signals.TOO_LARGE
     assert site.post(flower.PUSH, b"\xff no protobuf") == 400
+
+
+def test_a_large_answer_to_an_earlier_coordinator_does_not_end_the_site(stage):
+    stage.found("a")
+    first, second = (Gate(Register(stage.folder), "a") for _ in range(2))
+    with Line(Invitation.load(stage.invitation("a")), PATIENCE) as site:
+        with first.open(Address.parse(stage.address)):
+            message = asked(first, site)
+        with second.open(Address.parse(stage.address)):
+            site.answer(message, bytes(2 * SMALL_BODY))
+            assert flower.content_of(asked(second, site, b"anew")) == b"anew"
+
+
+def test_an_answer_outlasts_a_crowd_at_the_site_s_address(stage, gate, monkeypatch):
+    with Line(Invitation.load(stage.invitation("a")), 0) as site:
+        message, crowded = asked(gate, site), [True, True]
+        site._http._transport.close()  # as after a long round
+        monkeypatch.setattr(gate._lobby, "_is_hasty", lambda _: crowded and crowded.pop())
+        site.answer(message, b"answer")
+        assert (crowded, gate.events.get_nowait().content) == ([], b"answer")
+
+
+def test_a_download_may_take_an_hour(stage, gate, monkeypatch):
+    content, honest = bytes(32 << 20), Line._read
+
+    def slow(site, response):
+        loop = gate._loop
+        if int(response.headers["content-length"]) > len(content):
+            for _ in range(4):
+                time.sleep(0.2)
+                monkeypatch.setattr(loop, "time", lambda earlier=loop.time: earlier() + 900)
+        return honest(site, response)
+
+    monkeypatch.setattr(Line, "_read", slow)
+    with Line(Invitation.load(stage.invitation("a")), 0) as site:
+        assert len(flower.content_of(asked(gate, site, content))) == len(content)
+
+
+def test_an_upload_may_take_longer_than_the_timeout(stage, gate, monkeypatch):
+    content, gate.reply_limit, honest = bytes(2 << 20), 3 << 20, ssl.SSLSocket.send
+
+    def slow(connection, piece):
+        """Python gives one timeout to all of a write over TLS. This link takes 10 kB a second."""
+        if len(piece) / 10_000 > connection.gettimeout():
+            raise TimeoutError
+        return honest(connection, piece)
+
+    monkeypatch.setattr(ssl.SSLSocket, "send", slow)
+    with Line(Invitation.load(stage.invitation("a")), 0) as site:
+        site.answer(asked(gate, site), content)
+        assert len(gate.events.get_nowait().content) == len(content)
 
 
 def test_the_later_of_two_processes_with_one_invitation_stays(stage, gate):

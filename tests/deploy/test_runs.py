@@ -228,6 +228,19 @@ def test_sites_that_all_insist_on_privacy_make_a_private_run(stage):
     assert run.detector.card.metrics is None
 
 
+def test_a_site_may_turn_private_before_the_run_begins(stage, said):
+    stage.found("ab")
+    served = stage.serve()
+    until(lambda: "Listening" in said())
+    Caller(stage.invitation("a")).enter()
+    until(lambda: "a joined (" in said())
+    stage.join("a", epsilon=3.0)
+    until(lambda: "a joined, at epsilon 3" in said())
+    stage.join("b", epsilon=3.0)
+    result = served.result(PATIENCE).result
+    assert result.sites["a"].privacy.epsilon == result.privacy.epsilon == 3
+
+
 def test_a_moved_or_renewed_invitation_is_no_second_budget(stage):
     stage.found("ab")
     stage.run({"a": {"epsilon": 2.0}, "b": {}})

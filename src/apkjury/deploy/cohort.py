@@ -60,6 +60,8 @@ class SiteCohort:
                     log.info(f"Starting without {_listed(missing)}.")
                     break
             self._step(b"", ())
+            # Until the run begins, a site may come back with another table or with --epsilon.
+            self.records = {site: self.records[site] for site in self._joined}
         self._gone = set(self.names) - self._joined
 
     def resume(self, records: Mapping[str, SiteRecord]) -> None:

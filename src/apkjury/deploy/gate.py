@@ -44,6 +44,12 @@ class _Seat:
     """Of the one instruction that awaits the site's answer."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def lapse(self, request: Request) -> HTTPStatus | None:
+        """What to tell a request whose session is over."""
+        if self.session == request.headers.get(signals.SESSION_HEADER, ""):
+            return None
+        return signals.ARRIVE_AGAIN if self.session is None else signals.REPLACED
+
 
 class Gate:
     """While the gate is open, the round loop calls `send` and `dismiss` and reads `events`."""
@@ -128,7 +134,8 @@ class Gate:
         size = int(request.headers.get("content-length", 0))
         limit = self.reply_limit if path == flower.PUSH else SMALL_BODY
         if size > limit or "transfer-encoding" in request.headers:
-            return _refusal(signals.TOO_LARGE)
+            # The limit may be that of a coordinator which has restarted since it asked.
+            return _refusal(self._seats[site].lapse(request) or signals.TOO_LARGE)
         request.state.site = site
         return None
 
@@ -148,11 +155,11 @@ class Gate:
         site = self._site_of(request)  # again: it may have been revoked while it waited
         if isinstance(site, HTTPStatus):
             return _refusal(site)
-        seat, session = self._seats[site], request.headers.get(signals.SESSION_HEADER, "")
+        seat = self._seats[site]
         if path == flower.ARRIVE:
-            return await self._arrive(site, session, request, onward)
-        if seat.session != session:
-            return _refusal(signals.ARRIVE_AGAIN if seat.session is None else signals.REPLACED)
+            return await self._arrive(site, request, onward)
+        if lapse := seat.lapse(request):
+            return _refusal(lapse)
         if path == flower.PUSH:
             return await self._take_reply(site, request, onward)
         if path == flower.LEAVE:
@@ -168,14 +175,14 @@ class Gate:
         seat = self._seats[request.state.site]
         with suppress(TimeoutError):
             async with asyncio.timeout(signals.POLL_SECONDS):
-                while seat.session == request.headers.get(signals.SESSION_HEADER):
+                while not seat.lapse(request):
                     seat.changed.clear()
                     if seat.ticket:
                         return
                     await seat.changed.wait()
 
-    async def _arrive(self, site: str, session: str, request: Request, onward: Onward) -> Response:
-        seat = self._seats[site]
+    async def _arrive(self, site: str, request: Request, onward: Onward) -> Response:
+        seat, session = self._seats[site], request.headers.get(signals.SESSION_HEADER, "")
         self._begin(seat, session)
         seat.node = self._link.expect(flower.claimed_key(request.headers))
         response = await onward(request)

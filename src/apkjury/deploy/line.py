@@ -18,6 +18,9 @@ from apkjury.errors import UserError, require
 from apkjury.progress import log
 
 FIRST_PAUSE, LONGEST_PAUSE, GOODBYE_SECONDS = 0.1, 5.0, 2.0
+# Enough for the most sites that a run has to pass the lobby from one address.
+CONNECT_TRIES, CONNECT_PAUSE = 15, 1.0
+PIECE_BYTES = 1 << 17
 WRONG_HOST_CODES = 62, 64  # OpenSSL's, for a name and for an IP address
 
 _FINAL: dict[int, str] = {
@@ -30,6 +33,10 @@ _FINAL: dict[int, str] = {
 
 class _Break(Exception):
     """A failure that may pass. Its text says why, unless arriving again is all that is needed."""
+
+
+class _Unconnected(_Break):
+    """No connection came about, as when many sites dial from one address at once."""
 
 
 class Line:
@@ -74,10 +81,15 @@ class Line:
 
     def answer(self, instruction: flower.Envelope, content: bytes) -> None:
         """An answer that is lost is asked for again, once the site has arrived again."""
-        try:
-            self._fleet.push(instruction, content)
-        except (_Break, ValueError):
-            self._arrived = False
+        for _ in range(CONNECT_TRIES):
+            try:
+                self._fleet.push(instruction, content)
+                return
+            except _Unconnected:
+                time.sleep(CONNECT_PAUSE)
+            except (_Break, ValueError):
+                break
+        self._arrived = False
 
     def _pull(self) -> flower.Envelope | None:
         try:
@@ -96,7 +108,7 @@ class Line:
         if self._leaving:
             request.extensions["timeout"] = httpx.Timeout(GOODBYE_SECONDS).as_dict()
         try:
-            response = self._http.send(request, stream=True)
+            response = self._http.send(_in_pieces(request), stream=True)
             try:
                 content = self._read(response)
             finally:
@@ -145,13 +157,24 @@ class Line:
                 f"The server at {self._address} does not have this federation's certificate. The "
                 "invitation is for another federation, or something intercepts the connection."
             )
+        kind = _Break
         if isinstance(cause, ConnectionRefusedError):
             why = "nothing listens there. Is `serve` running, and is the address right?"
         elif type(cause) is ssl.SSLError:
             why = "what listens there does not speak TLS 1.3. Is the address right?"
         else:
             why = f"{str(error).rstrip('.') or 'the connection broke'}."
-        return _Break(f"Cannot reach the coordinator at {self._address}: {why}")
+            kind = _Unconnected if isinstance(error, httpx.ConnectError) else _Break
+        return kind(f"Cannot reach the coordinator at {self._address}: {why}")
+
+
+def _in_pieces(whole: httpx.Request) -> httpx.Request:
+    """Over TLS, one timeout covers all of a write, however steadily a slow link takes it."""
+    body = whole.content
+    pieces = (body[start : start + PIECE_BYTES] for start in range(0, len(body), PIECE_BYTES))
+    return httpx.Request(
+        whole.method, whole.url, headers=whole.headers, content=pieces, extensions=whole.extensions
+    )
 
 
 def _clocks(response: httpx.Response) -> str:

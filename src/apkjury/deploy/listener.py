@@ -64,7 +64,9 @@ def _configuration(app: ASGIApp, identity: Path) -> uvicorn.Config:
         server_header=False,
         log_config=None,
         log_level="critical",
-        timeout_keep_alive=60,
+        # It would cut a slow download, as it counts from when the response is queued. The lobby
+        # limits the idle connections.
+        timeout_keep_alive=24 * 3600,
         backlog=MAX_STRANGERS,
     )
     try:
