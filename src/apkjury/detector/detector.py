@@ -59,8 +59,9 @@ class Detector:
         at_once = int(np.clip(CELLS_AT_ONCE // len(self.features), 1, ROWS_AT_ONCE))
         blocks = self._by_block(weigh, values, at_once)
         logits, columns, sizes = map(np.concatenate, zip(*blocks, strict=True))
-        scores = sigmoid(logits)
-        return scores, as_reasons(self.features, columns, sizes, logits, scores > self.threshold)
+        scores, is_flag = sigmoid(logits), (self.scaling.low == 0) & (self.scaling.high == 1)
+        flagged = scores > self.threshold
+        return scores, as_reasons(self.features, is_flag, columns, sizes, logits, flagged)
 
     def coverage(self, known: Bools) -> float:
         """The share of feature firings that these features made, in the best-covered table."""

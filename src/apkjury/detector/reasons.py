@@ -45,12 +45,19 @@ def strongest(row_effects: Floats, flagged: Bools) -> tuple[Ints, Floats]:
 
 
 def as_reasons(
-    features: Sequence[Feature], columns: Ints, sizes: Floats, logits: Floats, flagged: Bools
+    features: Sequence[Feature],
+    is_flag: Bools,
+    columns: Ints,
+    sizes: Floats,
+    logits: Floats,
+    flagged: Bools,
 ) -> list[tuple[Reason, ...]]:
     """What `strongest` found, in words."""
     found = sizes != 0
     used, places = np.unique(columns[found], return_inverse=True)
-    words = np.array([(features[c].spelling, describe(features[c])) for c in used], object)
+    words = np.array(
+        [(features[c].spelling, describe(features[c], is_flag[c])) for c in used], object
+    )
     every = map(Reason, *words.reshape(-1, 2)[places].T.tolist(), sizes[found].tolist())
     reasons = [tuple(islice(every, count)) for count in found.sum(axis=1).tolist()]
     for row in np.flatnonzero(flagged & ~found.any(axis=1)):

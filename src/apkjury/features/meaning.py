@@ -48,9 +48,11 @@ _PHRASES = {
 }
 
 
-def describe(feature: Feature) -> str:
+def describe(feature: Feature, is_flag: bool = True) -> str:
     """What an app with this feature does, as in "requests the permission SEND_SMS"."""
     name, shown = plain_name(feature), without_prefix(tidy(feature.spelling))
+    if feature.kind == "other" and not is_flag:
+        return f"its value of {shown}"
     if feature.kind == "component":
         return f"declares the {name.partition(':')[0]} {shown}"
     if feature.kind == "api" and (method := method_parts(shown)):
