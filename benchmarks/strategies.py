@@ -117,6 +117,11 @@ def counts():
     other_jurors("counts", LATER_SEEDS)
 
 
+def hard():
+    rows = [summary("md46k", EVEN, jurors="counts", seeds=LATER_SEEDS)]
+    print_table("Jurors from counts, where malware is rare and hard to tell", SUMMARY, rows)
+
+
 def none():
     other_jurors("none", LATER_SEEDS)
 
@@ -166,4 +171,4 @@ def sweep():
 
 
 if __name__ == "__main__":
-    run_parts(jury, sweep, paper, references, trusted, counts, none)
+    run_parts(jury, sweep, paper, references, trusted, counts, hard, none)

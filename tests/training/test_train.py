@@ -215,3 +215,20 @@ def test_the_main_job_on_drebin(run, real_data, tmp_path):
     assert [len(each["weights"]) for each in result["rounds"]] == [10] * 20
     other = run("evaluate", "malgenome", "--detector", tmp_path / "detector", "--json").json
     assert 0.99 < other["coverage"] < 1 and other["metrics"]["accuracy"] > 0.97
+
+
+def test_evaluate_reads_labels_as_in_training_or_asks(tmp_path):
+    def table(name, sizes, malware, benign):
+        rows = [f"{size + 0.5},{malware if size % 100 > 50 else benign}" for size in sizes]
+        (tmp_path / name).write_text("\n".join(["bulk,label", *rows]))
+        return tmp_path / name
+
+    sizes = list(range(100)) * 2
+    detector = apkjury.train(table("own.csv", sizes, 0, 1), positive="0").detector
+    for same in (table("sorted.csv", sorted(sizes), 0, 1), table("w.csv", sizes[1:], "S", "B")):
+        assert apkjury.evaluate(same, detector).metrics.accuracy > 0.9
+    other = table("other.csv", sizes[1:], 1, 0)
+    with pytest.raises(apkjury.UserError, match="trained with --positive 0"):
+        apkjury.evaluate(other, detector)
+    assert apkjury.evaluate(other, detector, positive="1").metrics.accuracy > 0.9
+    assert apkjury.predict(other, detector).rows[-1].reasons[0].text == "its value of bulk"

@@ -2,16 +2,18 @@
 
 import time
 
+import numpy as np
+
 from apkjury.arrays import UNLABELLED
 from apkjury.detector.detector import Detector
 from apkjury.detector.file import DetectorLike, load_detector
-from apkjury.errors import require
+from apkjury.errors import UserError, require
 from apkjury.files import PathLike
 from apkjury.metrics import MALWARE_SHARE, Tally, curves, measure
 from apkjury.progress import Progress, silent
 from apkjury.results.training import EvaluateResult
-from apkjury.tables.download import sha256_of
-from apkjury.tables.load import TableLike, input_paths, load_table
+from apkjury.tables.align import line_up
+from apkjury.tables.load import TableLike, load_table
 from apkjury.tables.table import Table
 from apkjury.training.coverage import line_up_for, table_fingerprints
 from apkjury.training.scanners import compare_scanners
@@ -35,16 +37,15 @@ def evaluate(
     """
     require_share("malware_share", malware_share)
     detector = load_detector(detector, threshold=threshold)
-    if label is None and positive is None and _is_training_file(data, detector):
-        label, positive = map(detector.card.settings.get, ("label", "positive"))
-    table = load_table(data, label=label, positive=positive, progress=progress)
+    if label is None and positive is None:
+        table = _labelled_as_in_training(data, detector, progress)
+    else:
+        table = load_table(data, label=label, positive=positive, progress=progress)
     lined, coverage, notes = line_up_for(table, detector)
     labelled = int((table.labels != UNLABELLED).sum())
     require(labelled, "No row has a label. `apkjury predict` scores a table without labels.")
     if labelled < len(table):
         notes.append(f"{len(table) - labelled:,} rows without a label are not counted.")
-    if positive is None and (meant := detector.card.settings.get("positive")):
-        notes.append(f"The detector was trained with --positive {meant}, and this run has none.")
     is_training_table = _is_training_table(lined, detector)
     if is_training_table:
         notes.append(
@@ -70,10 +71,28 @@ def evaluate(
     )
 
 
-def _is_training_file(data: TableLike, detector: Detector) -> bool:
-    spelt_out = detector.card.settings.keys() & {"label", "positive"}
-    known = {source.sha256 for source in detector.card.sources}
-    return bool(spelt_out) and any(p.is_file() and sha256_of(p) in known for p in input_paths(data))
+def _labelled_as_in_training(data: TableLike, detector: Detector, progress: Progress) -> Table:
+    """Read with the detector's `--label` and `--positive`, if they fit and leave no doubt."""
+    given = {k: v for k, v in detector.card.settings.items() if k in ("label", "positive")}
+    try:
+        table = load_table(data, **given, progress=progress)
+    except UserError:
+        if not given:
+            raise
+        return load_table(data, progress=progress)
+    if not given or _is_training_table(line_up(table, detector.features), detector):
+        return table
+    try:
+        usual = load_table(data, progress=progress)
+    except UserError:
+        return table
+    options = " ".join(f"--{name} {value}" for name, value in given.items())
+    require(
+        np.array_equal(table.labels, usual.labels),
+        f"The detector was trained with {options}, which gives this table other labels than it "
+        "has without. Say with --label or --positive how to read it.",
+    )
+    return table
 
 
 def _is_training_table(lined: Table, detector: Detector) -> bool:
