@@ -17,8 +17,8 @@ from apkjury.training.settings import TrainSettings
 from apkjury.training.splits import split_rows
 
 SEEDS = range(201, 206)
-# The coordinator's own judging was designed with the results on SEEDS in view, so it needs others.
-LATER_SEEDS = range(301, 306)
+# A part of the rule that was designed with some seeds' results in view is measured on others.
+LATER_SEEDS, LAST_SEEDS = range(301, 306), range(401, 406)
 TABLES = ("drebin", "naticusdroid", "kronodroid")
 EVEN, SKEWED = "3 of 10, even", "3 of 10, Dirichlet 0.5"
 SCENARIOS = {
@@ -118,8 +118,11 @@ def counts():
 
 
 def hard():
-    rows = [summary("md46k", EVEN, jurors="counts", seeds=LATER_SEEDS)]
-    print_table("Jurors from counts, where malware is rare and hard to tell", SUMMARY, rows)
+    def row(jurors, scenario):
+        return jurors, *summary("md46k", scenario, jurors=jurors, seeds=LAST_SEEDS)[1:]
+
+    rows = (row(jurors, each) for jurors in ("clients", "counts") for each in (EVEN, SKEWED))
+    print_table("md46k, where malware is rare and hard to tell", ("Jurors", *SUMMARY[1:]), rows)
 
 
 def none():

@@ -34,7 +34,7 @@ def test_counts_cannot_stand_in_for_numbers_or_private_clients():
     table = apkjury.table_from(rng.random((400, 5)) + labels[:, None], labels)
     result = apkjury.simulate(table, jurors="counts", clients=3, rounds=5).result
     assert any("had no jurors" in note for note in result.notes)
-    assert result.metrics.accuracy > 0.9
+    assert result.metrics.accuracy > 0.9 and result.settings["jurors"] == "none"
     with pytest.raises(apkjury.UserError, match="would release counts"):
         apkjury.simulate(SAMPLE, jurors="counts", epsilon=1)
 
@@ -77,3 +77,15 @@ def test_an_impossible_fpr_is_refused_before_the_first_round():
 
     with pytest.raises(apkjury.UserError, match="benign validation rows"):
         apkjury.simulate(SAMPLE, fpr=0.0001, progress=progress)
+
+
+def test_a_convicted_clients_labels_do_not_set_the_threshold():
+    options = {"clients": 3, "faulty": 1, "fault": "label-flip", "rounds": 6, "hidden": [32]}
+    result = apkjury.simulate(SAMPLE, fpr=0.05, **options).result
+    assert result.metrics.recall > 0.8 and result.metrics.fpr < 0.1
+    assert any("Left out the validation rows" in note for note in result.notes)
+
+
+def test_two_clients_are_told_that_they_have_no_majority():
+    notes = apkjury.simulate(SAMPLE, clients=2, rounds=1).result.notes
+    assert any("2 jurors, too few" in note for note in notes)

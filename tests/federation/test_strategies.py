@@ -121,3 +121,9 @@ def test_without_votes_the_holder_of_a_class_is_doubted_and_not_excluded():
     doubted = merge("jury", updates, class_rows=[[90, 5], [90, 5], [5, 90]])
     assert 0 < doubted.weights[2] < 1 / 3
     assert not doubted.state["offences"].any()
+
+
+def test_a_model_blind_to_rare_malware_is_convicted_although_all_miss_much():
+    honest, blind, before = [0.16, 1.35], [0.11, 2.28], [0.66, 0.74]
+    merged = merge("jury", np.eye(4), votes=[[honest, honest, honest, blind, before]])
+    assert merged.weights == pytest.approx([1 / 3, 1 / 3, 1 / 3, 0])

@@ -24,6 +24,7 @@ from apkjury.results.federation import RoundRecord
 from apkjury.training.fit import is_sound
 from apkjury.training.randomness import stream
 from apkjury.training.run import draft_card
+from apkjury.wording import listed
 
 
 class Diverged(UserError):
@@ -92,9 +93,16 @@ class Coordinator:
 
         request = Score(rows, standing.inputs, standing.network, threshold)
         counts = np.zeros((2, len(levels)), np.int64)
-        for _, reply in inquiry.ask(request, standing.members, problem):
+        # Labels that the model may not learn from may not measure it, or set its threshold.
+        shut_out = self._plan.strategy.shut_out(standing.state)
+        asked = [client for client in standing.members if client not in shut_out]
+        for _, reply in inquiry.ask(request, asked or standing.members, problem):
             counts += reply
-        return Tally(levels, counts), rejection_notes(inquiry.rejected)
+        notes = rejection_notes(inquiry.rejected)
+        if shut_out and asked:
+            names = listed(self._cohort.names[client] for client in sorted(shut_out))
+            notes.append(f"Left out the {rows} rows of {names}, which the strategy shut out.")
+        return Tally(levels, counts), notes
 
     def detector(self, standing: Standing) -> Detector:
         """The detector as it stands, with its threshold and a card that has no figures yet."""
@@ -110,6 +118,8 @@ class Coordinator:
         where = (
             f"by {len(standing.members):,} clients in {len(rounds)} rounds of {settings.strategy}"
         )
+        if settings.jurors and not self._has_jurors(standing):
+            settings = replace(settings, jurors="none")
         card = draft_card(settings, self._plan.recipe, len(features), where, notes)
         prevalence = standing.prevalence[None]
         return Detector(features, inputs.scaling, standing.network, threshold, prevalence, card)

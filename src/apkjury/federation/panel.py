@@ -14,13 +14,13 @@ from apkjury.federation.messages import Judge
 from apkjury.federation.settings import FederationSettings
 from apkjury.federation.stand_ins import draw
 from apkjury.federation.standing import Standing
+from apkjury.federation.strategies.jury import SHUT_OUT
 from apkjury.federation.votes import FEWEST_ROWS, vote
 from apkjury.tables.align import line_up
 from apkjury.tables.table import Table
 from apkjury.training.randomness import stream
 
 MAX_JURORS = 15
-LEAST_CREDIBILITY = 0.1
 TRUSTED_ROWS_PER_CLASS = 256
 
 
@@ -82,7 +82,7 @@ class Panel:
         return [cast[np.argsort(order)] for _, cast in sorted(replies, key=lambda each: each[0])]
 
     def _choose(self, clients: Ints, credibility: Floats) -> list[int]:
-        if (credible := credibility[clients] >= LEAST_CREDIBILITY).any():
+        if (credible := credibility[clients] >= SHUT_OUT).any():
             clients = clients[credible]
         if len(clients) > MAX_JURORS:
             chances = credibility[clients] + 1e-9

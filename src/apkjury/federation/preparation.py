@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from apkjury.arrays import BENIGN, UNLABELLED, Ints
+from apkjury.arrays import BENIGN, UNLABELLED, Floats, Ints
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.federation import checks
 from apkjury.federation.inquiry import Inquiry, rejection_notes
 from apkjury.federation.messages import Cohort, CountPairs, Describe, Inputs, Train
 from apkjury.federation.plan import Plan
+from apkjury.federation.settings import Jurors
 from apkjury.federation.stand_ins import firing_rates
 from apkjury.federation.standing import Standing
 from apkjury.federation.strategies.base import minority, trimmed_mean
@@ -20,8 +21,10 @@ from apkjury.progress import Progress, silent
 from apkjury.selection.counts import Counts
 from apkjury.selection.methods import NEED_PAIRS, Selection, select_from_counts
 from apkjury.training.survey import Survey, candidate_columns
+from apkjury.wording import counted
 
 MAX_PAIRED_FEATURES = 10_000
+FEWEST_VOTERS = 3
 
 
 def prepare(
@@ -44,8 +47,8 @@ def prepare(
     client_rows = np.zeros((size, 3), np.int64)
     client_rows[list(surveys)] = [survey.rows for survey in surveys.values()]
     survey = checks.merge_surveys(list(surveys.values()))
-    counted = None if settings.epsilon else survey
-    columns, notes = candidate_columns(features, counted, settings, extracted=extracted)
+    told = None if settings.epsilon else survey
+    columns, notes = candidate_columns(features, told, settings, extracted=extracted)
     if settings.fpr:
         # Now, and not once the rounds are spent. Each client rounds the share that it holds out.
         held = settings.validation_share() / (1 - settings.validation_share())
@@ -62,12 +65,8 @@ def prepare(
         )
     survey, rates = survey.keep(columns), None
     if settings.jurors == "counts":
-        kept = {client: each.keep(columns) for client, each in surveys.items()}
-        if (rates := firing_rates(kept, size, survey)) is None:
-            notes.append(
-                "The jury had no jurors, since counts describe labelled 0/1 features only. "
-                "A --trusted table would make it stronger."
-            )
+        rates = firing_rates({c: each.keep(columns) for c, each in surveys.items()}, size, survey)
+    notes += _juror_notes(settings.jurors, client_rows, rates)
     standing = Standing(
         Inputs(columns, survey.scaling(plan.recipe.damp)),
         plan.recipe.network(len(columns), settings.seed),
@@ -80,6 +79,17 @@ def prepare(
     return replace(standing, notes=(*notes, *rejection_notes(inquiry.rejected)))
 
 
+def _juror_notes(jurors: Jurors | None, client_rows: Ints, rates: Floats | None) -> list[str]:
+    voters = int(client_rows[:, :UNLABELLED].any(axis=1).sum())
+    if jurors == "counts" and rates is None:
+        weakness = "no jurors, since counts describe labelled 0/1 features only"
+    elif jurors in ("counts", "clients") and voters < FEWEST_VOTERS:
+        weakness = f"{counted(voters, 'juror')}, too few to outvote a faulty client"
+    else:
+        return []
+    return [f"The jury had {weakness}. A --trusted table would make it stronger."]
+
+
 def _select(
     inquiry: Inquiry, surveys: Mapping[int, Survey], columns: Ints, plan: Plan
 ) -> Selection:
@@ -87,7 +97,7 @@ def _select(
     method, pairs = plan.settings.select, None
     assert method
     fired = {client: survey.fired[:UNLABELLED, columns] for client, survey in surveys.items()}
-    counted = sorted(surveys)
+    senders = sorted(surveys)
     if method in NEED_PAIRS:
         require(
             len(columns) <= MAX_PAIRED_FEATURES,
@@ -98,13 +108,13 @@ def _select(
         def problem(client: int, reply: object) -> str | None:
             return checks.pairs_problem(reply, fired[client].sum(axis=0))
 
-        pairs, asked, counted = np.zeros((len(columns), len(columns)), np.int64), counted, []
+        pairs, asked, senders = np.zeros((len(columns), len(columns)), np.int64), senders, []
         for client, reply in inquiry.ask(CountPairs(columns), asked, problem):
             pairs += reply
-            counted.append(client)
-        require(counted, f"No client sent the counts of feature pairs that {method} needs.")
-    classes = np.sum([surveys[client].rows[:UNLABELLED] for client in counted], axis=0)
-    counts = Counts(classes, np.sum([fired[client] for client in counted], axis=0), pairs)
+            senders.append(client)
+        require(senders, f"No client sent the counts of feature pairs that {method} needs.")
+    classes = np.sum([surveys[client].rows[:UNLABELLED] for client in senders], axis=0)
+    counts = Counts(classes, np.sum([fired[client] for client in senders], axis=0), pairs)
     return select_from_counts(counts, method, top=plan.settings.top)
 
 

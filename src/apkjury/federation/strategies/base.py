@@ -59,6 +59,10 @@ class Strategy(ABC):
         """Adjust how the clients train."""
         return request
 
+    def shut_out(self, state: State) -> set[int]:
+        """The clients, by number, whose labels are not to be believed."""
+        return set()
+
     @abstractmethod
     def merge(self, replies: Round, state: State) -> Merged:
         """The step to the next model."""

@@ -1,11 +1,13 @@
 """What the jury weighs. Each finding is a cause in words, and the trust it leaves each reply."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
 
 from apkjury.arrays import BENIGN, MALWARE, Floats, Ints
 from apkjury.federation.strategies.base import Round
+from apkjury.federation.votes import SURE_LOGIT
 
 Findings: TypeAlias = dict[str, Floats]
 
@@ -13,6 +15,12 @@ Findings: TypeAlias = dict[str, Floats]
 LOSS_RATIO = 1.4, 2.4
 WORSENING = 1.1, 1.5
 TRIGGER_LOSS = 0.4, 0.9
+# Where malware is rare or hard to tell, even good models have high losses, and a vote has a
+# ceiling. So harm also counts as a share of the room below that ceiling.
+SKILL_LOST, LEAST_SKILL = (0.4, 0.75), 0.3
+CATCH_LOST, LEAST_CATCH = (0.35, 0.6), 0.6
+MISSED_LOSS = math.log1p(math.exp(SURE_LOGIT))
+BLIND_LOSS = MISSED_LOSS - SURE_LOGIT / 2  # of a model that is sure of one class for every row
 NORM_RATIO = 2.5, 4.0
 OPPOSITION = 0.2, 0.35
 LIKENESS = 0.12, 0.3
@@ -43,15 +51,23 @@ def from_jurors(replies: Round, norms: Floats, reputation: Floats) -> Findings:
         # Not the median: cautious clients barely move, and with the faulty they can be most.
         good = np.quantile(losses, 0.25)
         findings["the jurors find its model much worse than the others"] = np.maximum(
-            _trust(losses / good, LOSS_RATIO), _trust(losses / before, WORSENING)
+            _trust_beside(good, losses, LOSS_RATIO), _trust_beside(before[0], losses, WORSENING)
         )
     probes = [losses for question, losses in verdicts.items() if question > MALWARE]
     if probes and MALWARE in verdicts:
         rises = np.array(probes) - verdicts[MALWARE]
         usual = np.maximum(np.median(rises[:, :-1], axis=1), rises[:, -1])
         excess = (rises[:, :-1] - usual[:, None]).max(axis=0)
-        findings["one added feature makes its model miss malware"] = _trust(excess, TRIGGER_LOSS)
+        room = np.maximum(MISSED_LOSS - verdicts[MALWARE][:-1], LEAST_CATCH)
+        findings["one added feature makes its model miss malware"] = np.minimum(
+            _trust(excess, TRIGGER_LOSS), _trust(excess / room, CATCH_LOST)
+        )
     return findings
+
+
+def _trust_beside(reference: float, losses: Floats, ratios: tuple[float, float]) -> Floats:
+    lost = (losses - reference) / max(BLIND_LOSS - reference, LEAST_SKILL)
+    return np.minimum(_trust(losses / reference, ratios), _trust(lost, SKILL_LOST))
 
 
 def _suspects(replies: Round, norms: Floats) -> Ints:

@@ -12,11 +12,14 @@ from apkjury.federation.strategies.base import Merged, Round, State, Strategy
 RECOVERY, RELAPSE = 0.5, 0.1
 ROWS_CAP, NORM_CAP = 2.0, 2.5
 MOMENTUM = 0.6
-DISCOUNTED, OFFENCE = 0.5, 0.3
+DISCOUNTED, OFFENCE, SHUT_OUT = 0.5, 0.3, 0.1
 
 
 class Jury(Strategy):
     uses_jurors = True
+
+    def shut_out(self, state: State) -> set[int]:
+        return set(np.flatnonzero(state.get("reputation", np.ones(0)) < SHUT_OUT).tolist())
 
     def merge(self, replies: Round, state: State) -> Merged:
         clients, updates = replies.clients, replies.updates

@@ -73,7 +73,7 @@ def _remarks(client: ClientRecord, rounds: Sequence[RoundRecord]) -> str:
         ("discounted", [record.discounted for record in rounds]),
     ):
         if causes := [account[client.name] for account in accounts if client.name in account]:
-            remarks.append(f"{verb} in {len(causes)} of {len(rounds)} rounds: {causes[-1]}")
+            remarks.append(f"{verb} in {len(causes)} of {len(rounds)} rounds: {causes[0]}")
     if missed := sum(client.name in record.absent for record in rounds):
         remarks.append(f"absent from {missed} of {len(rounds)} rounds")
     return "; ".join(remarks)
