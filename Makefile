@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Every benchmark, in about three hours. For one: make bench BENCHMARKS=apps PARTS=growth
+# Every benchmark, which takes hours. For one: make bench BENCHMARKS=apps PARTS=growth
 bench: export APKJURY_PEERS ?= $(CURDIR)/$(PEERS)/bin/python
 bench: export APKJURY_ROUGH ?= $(CURDIR)/$(ROUGH)/bin/python
 bench: export APKJURY_APKS ?= $(CURDIR)/build/apks

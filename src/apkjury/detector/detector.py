@@ -84,7 +84,7 @@ class Detector:
 
         def on_block(start: int) -> Found:
             rows = self.scaling.apply(values[start : start + at_once])
-            if hasattr(rows, "nnz") and rows.nnz > DENSE_FROM * np.prod(rows.shape):
+            if not isinstance(rows, np.ndarray) and rows.nnz > DENSE_FROM * np.prod(rows.shape):
                 rows = rows.toarray()
             return work(rows)
 

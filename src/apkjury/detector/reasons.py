@@ -55,9 +55,8 @@ def as_reasons(
     """What `strongest` found, in words."""
     found = sizes != 0
     used, places = np.unique(columns[found], return_inverse=True)
-    words = np.array(
-        [(features[c].spelling, describe(features[c], is_flag[c])) for c in used], object
-    )
+    named = [(features[c].spelling, describe(features[c], is_flag[c])) for c in used.tolist()]
+    words = np.array(named, np.object_)
     every = map(Reason, *words.reshape(-1, 2)[places].T.tolist(), sizes[found].tolist())
     reasons = [tuple(islice(every, count)) for count in found.sum(axis=1).tolist()]
     for row in np.flatnonzero(flagged & ~found.any(axis=1)):
