@@ -27,7 +27,7 @@ from apkjury.wording import listed
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_TEXT = 1_048_575, 16_384, 32_767
-CELLS_AT_ONCE = 1 << 22
+CELLS_AT_ONCE, ROWS_AT_ONCE = 1 << 22, 1 << 14
 
 _Rows: TypeAlias = tuple[pl.DataFrame, Floats | None]
 """Some rows: their leading columns, and their features if the table has any."""
@@ -95,7 +95,7 @@ def _write_sheet(
 ) -> None:
     header = [name.encode(errors="backslashreplace").decode() for name in (*frame.columns, *names)]
     frame = pl.DataFrame([c if _is_number(c) else as_text(c) for c in frame])
-    step = max(1, CELLS_AT_ONCE // max(len(header), 1))
+    step = int(np.clip(CELLS_AT_ONCE // max(len(header), 1), 1, ROWS_AT_ONCE))
     blocks = (
         (frame[rows], values[rows].toarray() if names else None)
         for rows in (slice(first, first + step) for first in range(0, frame.height, step))
