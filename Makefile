@@ -22,8 +22,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 # Every benchmark, which takes hours. For one: make bench BENCHMARKS=apps PARTS=growth
-bench: export APKJURY_PEERS ?= $(CURDIR)/$(PEERS)/bin/python
-bench: export APKJURY_ROUGH ?= $(CURDIR)/$(ROUGH)/bin/python
+bench: export APKJURY_PEERS ?= $(abspath $(PEERS))/bin/python
+bench: export APKJURY_ROUGH ?= $(abspath $(ROUGH))/bin/python
 bench: export APKJURY_APKS ?= $(CURDIR)/build/apks
 bench: $(VENV)/.installed-dev $(PEERS)/.installed $(ROUGH)/.installed
 	$(BIN)/python benchmarks/real_apps.py
