@@ -89,3 +89,10 @@ def test_a_convicted_clients_labels_do_not_set_the_threshold():
 def test_two_clients_are_told_that_they_have_no_majority():
     notes = apkjury.simulate(SAMPLE, clients=2, rounds=1).result.notes
     assert any("2 jurors, too few" in note for note in notes)
+
+
+def test_a_strategy_that_lets_the_backdoor_through_is_not_named_the_winner(run, tmp_path):
+    apkjury.write_table(SAMPLE, tmp_path / "sample.parquet")
+    grid = "--strategies=jury --faults=backdoor --partitions=iid --seeds=1 --clients=5 --threads=1"
+    outcome = run("compare", "strategies", tmp_path / "sample.parquet", *grid.split())
+    assert "gets through under fedavg. Of the rest, jury has the best" in outcome.out

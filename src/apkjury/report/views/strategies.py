@@ -8,6 +8,7 @@ from apkjury.report.views.metrics import source_names
 from apkjury.results.strategies import Outcome, StrategyComparison
 from apkjury.wording import counted, listed
 
+BREACH = 0.25
 JURORS = {
     "clients": "the clients as jurors",
     "trusted": "a trusted table",
@@ -79,8 +80,14 @@ def _worst_cases(ranked: Sequence[Sequence[Outcome]], explained: bool) -> Grid:
 
 
 def _verdict(result: StrategyComparison) -> str:
-    best, *others = map(_worst, _ranked(result.outcomes))
+    # A backdoor costs hardly any accuracy, so accuracy alone could crown a strategy that has one.
+    breached = {e.strategy: None for e in result.outcomes if (e.backdoor_success or 0) > BREACH}
+    sound = [each for each in result.outcomes if each.strategy not in breached]
+    best, *others = map(_worst, _ranked(sound or result.outcomes))
     verdict = f"{best.strategy} has the best worst case, {points(best.change)} points."
+    if breached:
+        scope = "Of the rest," if sound else "In accuracy alone,"
+        verdict = f"The backdoor gets through under {listed(breached, 9)}. {scope} {verdict}"
     low = best.change_interval[0] if best.change_interval else -math.inf
     close = [each.strategy for each in others if _highest(each) >= low]
     return verdict + f" These seeds do not set it apart from {listed(close)}." * bool(close)
