@@ -1,6 +1,7 @@
-"""Writing files so that a failure never damages what was there."""
+"""Hashing files, and writing them so that a failure never damages what was there."""
 
 import glob
+import hashlib
 import os
 import secrets
 import time
@@ -14,6 +15,11 @@ from apkjury.errors import UserError, require
 PathLike: TypeAlias = str | os.PathLike[str]
 
 ABANDONED_SECONDS = 3600
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:

@@ -14,3 +14,8 @@ def listed(names: Iterable[object], shown: int = 6) -> str:
     texts = [str(name)[:LONGEST_NAME] for name in names]
     rest = f" and {len(texts) - shown:,} more" if len(texts) > shown else ""
     return ", ".join(texts[:shown]) + rest
+
+
+def flag(name: str) -> str:
+    """A keyword as the command line spells it."""
+    return "--" + name.replace("_", "-")

@@ -1,6 +1,5 @@
 """From a file to the facts of an app. Nothing in the app is ever run."""
 
-import hashlib
 import re
 import tempfile
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.manifest import Manifest, read_manifest
 from apkjury.apk.notes import Notes, shown_path
 from apkjury.apk.platform import ALWAYS_SUPPLIED, protection_levels
+from apkjury.files import sha256_of
 from apkjury.results.apps import App
 from apkjury.wording import listed
 
@@ -42,11 +42,6 @@ def read_app(path: Path, lookup: dex.Lookup, *, features_only: bool = False) -> 
         else:
             reading.add_split_set(archive)
         return reading.app(path, sha256(), archive.length)
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hashing(path: Path, size: int) -> Callable[[], str]:

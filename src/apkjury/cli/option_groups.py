@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 from apkjury.cli.options import Drop, Keep, Label, Positive
+from apkjury.wording import flag
 
 Command = Callable[..., None]
 
@@ -52,7 +53,7 @@ def option_group(panel: str, **options: tuple[type, str, str]) -> dict[str, Any]
         name: Annotated[
             kind | None,
             Option(
-                "--" + name.replace("_", "-"),
+                flag(name),
                 help=text,
                 show_default=default or False,
                 rich_help_panel=panel,

@@ -15,6 +15,7 @@ from apkjury.federation.settings import FederationSettings
 from apkjury.federation.standing import Standing
 from apkjury.results.deployment import ServeResult, SiteRecord
 from apkjury.tables.identity import row_hashes
+from apkjury.wording import flag
 
 CHECKPOINT = "checkpoint"
 
@@ -38,7 +39,7 @@ class Run(msgspec.Struct, frozen=True):
         """Name what this run had, where the other differs."""
         ours, theirs = asdict(self.settings), asdict(other.settings)
         changed = [
-            f"no {_flag(name)}" if value in (None, ()) else f"{_flag(name)} {value}"
+            f"no {flag(name)}" if value in (None, ()) else f"{flag(name)} {value}"
             for name, value in ours.items()
             if value != theirs[name]
         ]
@@ -75,7 +76,3 @@ class Checkpoint(Stored):
     @staticmethod
     def _decoder() -> Callable[..., Any]:
         return wire.decode
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -1,22 +1,17 @@
 """Where the registry's files are kept, and fetching the ones that are not there yet."""
 
-import hashlib
 import os
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from apkjury.errors import UserError, require
+from apkjury.files import sha256_of
 from apkjury.progress import Progress, log, silent
 from apkjury.results.datasets import DatasetEntry, Datasets
 from apkjury.tables.registry import REGISTRY, DataFile
 
 BASE_URL = "https://raw.githubusercontent.com/"
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _folders() -> list[Path]:

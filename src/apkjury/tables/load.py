@@ -13,13 +13,13 @@ from scipy import sparse
 
 from apkjury.arrays import UNLABELLED
 from apkjury.errors import UserError, require
-from apkjury.files import PathLike
+from apkjury.files import PathLike, sha256_of
 from apkjury.progress import Progress, silent
 from apkjury.results.document import Source
 from apkjury.tables.about import about
 from apkjury.tables.align import pool
 from apkjury.tables.choices import Choices, apply_choices, suggestion
-from apkjury.tables.download import fetch, local_path, sha256_of
+from apkjury.tables.download import fetch, local_path
 from apkjury.tables.frames import is_parquet, read_sheet
 from apkjury.tables.labels import blank_note, relabelled
 from apkjury.tables.registry import REGISTRY, Dataset

@@ -12,6 +12,7 @@ from apkjury.progress import Progress, silent
 from apkjury.selection.methods import check_method
 from apkjury.tables.load import TableLike, load_table
 from apkjury.tables.table import Table
+from apkjury.wording import flag
 
 Model: TypeAlias = Literal["mlp", "dbn", "svm"]
 RecipeName: TypeAlias = Literal["default", "paper"]
@@ -125,16 +126,12 @@ def _plain(value: object) -> object:
 
 
 def require_choice(name: str, value: object, choices: Any) -> None:
-    require(value in choices, f"{_flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
+    require(value in choices, f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 def require_share(name: str, value: float | None) -> None:
-    require(value is None or 0 < value < 1, f"{_flag(name)} must lie between 0 and 1, not {value}.")
+    require(value is None or 0 < value < 1, f"{flag(name)} must lie between 0 and 1, not {value}.")
 
 
 def require_count(name: str, value: int | None) -> None:
-    require(value is None or value >= 1, f"{_flag(name)} must be at least 1, not {value}.")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    require(value is None or value >= 1, f"{flag(name)} must be at least 1, not {value}.")

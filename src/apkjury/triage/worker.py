@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 
 from apkjury.apk import limits
-from apkjury.apk.reader import read_app, sha256_of
+from apkjury.apk.reader import read_app
+from apkjury.files import sha256_of
 from apkjury.triage.messages import Reply, Request, as_line
 
 

@@ -9,6 +9,7 @@ from apkjury.cli.options import Json, Seed, Threads
 from apkjury.cli.output import progress_bars, say, show
 from apkjury.cli.saving import check_outputs
 from apkjury.errors import require
+from apkjury.wording import flag
 
 app = typer.Typer()
 
@@ -50,7 +51,7 @@ def reproduce(
 
     for name in options:
         known = name in _OPTIONS[paper] | groups.READING
-        require(known, f"--{name.replace('_', '-')} does not go with {paper}.")
+        require(known, f"{flag(name)} does not go with {paper}.")
     require(not folder.is_file(), f"-o takes a folder, and {folder} is a file.")
     folder.mkdir(parents=True, exist_ok=True)
     for path in study_files(folder, paper, quick):
