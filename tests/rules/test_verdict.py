@@ -245,7 +245,8 @@ def test_predict_and_evaluate_agree_with_scan(here, scanner):
     ],
 )
 def test_rules_read_the_public_tables_spellings(names):
-    table = apkjury.table_from(np.array([[1, 1, 1], [1, 0, 1], [0, 0, 0]]), columns=list(names))
+    values = np.array([[1, 1, 1, 1], [1, 0, 1, 1], [0, 0, 0, 0]])
+    table = apkjury.table_from(values, columns=[*names, "FOREGROUND_SERVICE"])
     rows = apkjury.predict(table, linear_detector({"READ_SMS": 1}, bias=-5)).rows
     assert [ids(row)[:1] for row in rows] == [["sms-with-special-access"], ["device-admin"], []]
     assert {row.verdict for row in rows} == {"unflagged"}
