@@ -1,7 +1,8 @@
 """Family naming with `similar`, and keeping a detector current as malware drifts.
 
 `families` needs APKJURY_FAMILIES: a table with the columns `family` and `first_seen`. So does
-`search`. The others need KronoDroid's Test-set-2019.csv and Test-set-2020.csv in APKJURY_DATA.
+`search`. `families` also needs a table of benign apps in APKJURY_BENIGN. The other parts need
+KronoDroid's Test-set-2019.csv and Test-set-2020.csv in APKJURY_DATA.
 """
 
 import logging
@@ -36,7 +37,7 @@ def by_family(outcomes, table):
     return f"{np.mean([np.mean(outcomes[rows]) for rows in families]):.1%}"
 
 
-def naming(title, known, asked):
+def naming(title, known, asked, benign):
     from sklearn.preprocessing import normalize
     from sklearn.svm import LinearSVC
 
@@ -51,16 +52,22 @@ def naming(title, known, asked):
         rest = known.take(np.flatnonzero(~np.isin(theirs, left_out)))
         unnamed[strangers] = np.equal(named(rest, asked.take(strangers)), None)
     outcomes = ours == truth, np.equal(ours, None), unnamed, nearest == truth, svm == truth
-    return title, len(known), len(asked), *(by_family(each, asked) for each in outcomes)
+    figures = [by_family(each, asked) for each in outcomes]
+    mistaken = f"{np.not_equal(named(known, benign), None).sum()} of {len(benign)}"
+    return title, len(known), len(asked), *figures[:3], mistaken, *figures[3:]
 
 
 def families():
     table = apkjury.load_table(os.environ["APKJURY_FAMILIES"], labelled=False)
     earlier, later = halves(table, 4)
-    splits = {"Development": halves(earlier, 2), "Test": (earlier, later)}
-    columns = "Right", "No name", "Left out: no name", "Nearest neighbour", "Linear SVM"
+    benign = apkjury.load_table(os.environ["APKJURY_BENIGN"], labelled=False)
+    even, odd = (benign.take(np.arange(first, len(benign), 2)) for first in (0, 1))
+    splits = {"Development": (*halves(earlier, 2), even), "Test": (earlier, later, odd)}
+    columns = "Right", "No name", "Left out: no name", "Benign named", "Neighbour", "Linear SVM"
     rows = (naming(title, *split) for title, split in splits.items())
     print_table("Mean over families", ("Split", "Known", "Asked", *columns), rows)
+    mistaken = np.not_equal(named(table, benign), None).sum()
+    print(f"\nThe whole table names {mistaken} of {len(benign)} benign apps.")
 
 
 def search():

@@ -61,6 +61,26 @@ def test_families_are_named_in_order_and_strangers_are_not(
     assert apps[3]["neighbours"] == [] and apps[4]["neighbours"][0]["label"] == "benign"
 
 
+def test_a_family_of_near_copies_claims_less_than_a_varied_one():
+    def family(first, shared):
+        """Each app has 40 features. It has so many of them in common with the rest."""
+        own = first + 40 + np.arange(8 * (40 - shared)).reshape(8, -1)
+        return [[*range(first, first + shared), *each] for each in own]
+
+    def table(apps):
+        values = np.array([np.isin(np.arange(1000), app) for app in apps])
+        return pl.DataFrame(values.astype(int), [f"f{n}" for n in range(1000)])
+
+    known = table(family(0, 39) + family(400, 16))
+    known = known.with_columns(family=pl.Series(["tight"] * 8 + ["varied"] * 8))
+    asked = table(
+        [[*range(first, first + n), *range(900, 930)] for first, n in ((0, 20), (400, 12))]
+    )
+    tight, varied = similar(asked, in_=known).apps
+    assert tight.neighbours[0].similarity > 0.33 and varied.neighbours[0].similarity > 0.33
+    assert (tight.family, varied.family) == (None, "varied")
+
+
 def test_apps_keep_their_order_with_copies_errors_and_tables_between(known, tmp_path, run):
     spy = write_app(tmp_path / "no-suffix", in_full(MARKS["Spy"]))
     write_app(tmp_path / "folder" / "a.apk", in_full(MARKS["Locker"]), package="org.example.a")

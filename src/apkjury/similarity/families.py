@@ -1,7 +1,9 @@
 """Reading the families of known apps, and naming the family of a new one.
 
 The nearest app alone is a poor guide, as families share most of their features. Kernel ridge
-regression on the similarities learns what tells the families apart, and gives each a vote.
+regression on the similarities learns what tells the families apart, and gives each a vote. Some
+family always wins that vote, so the winner is named only if the app is also about as near to it as
+its own apps are to each other.
 """
 
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from apkjury.arrays import BENIGN, Floats, Ints, Sparse, row_hashes, top
 from apkjury.errors import UserError, require
-from apkjury.similarity.vectors import gram_matrix
+from apkjury.similarity.vectors import dot_products, gram_matrix
 from apkjury.tables.numbers import MISSING, as_text
 from apkjury.tables.table import Table
 from apkjury.text import listed, option
@@ -21,8 +23,11 @@ from apkjury.text import listed, option
 UNNAMED = -1
 RIDGE = 0.05
 """For each app of a family, so that large and small families count alike."""
-MIN_VOTE, MIN_SIMILARITY = 0.17, 0.3
-"""What a family needs to be named: its vote, and the similarity of its nearest app."""
+MIN_VOTE, MIN_SIMILARITY = 0.2, 0.33
+"""What a family needs to be named: its scaled vote, and the similarity of its nearest app."""
+USUAL_COHESION = 0.7
+"""Counts as one more app of each family, because a small family says little about its spread."""
+COHESION_SAMPLE = 100
 TWIN_SIMILARITY = 0.95
 """From here on the nearest app decides, however unusual it is for its family."""
 MOST_FITTED_AT_ONCE = 4000
@@ -105,6 +110,7 @@ class FamilyClassifier:
         self._rows = rows[np.lexsort((rows, families.of_row[rows]))]
         self._classes, starts = np.unique(families.of_row[self._rows], return_index=True)
         self._starts, self._ends = starts, np.append(starts[1:], len(rows))
+        self._cohesions: dict[int, float] = {}
         self._coefficients = self._fit(self._rows) if len(rows) <= MOST_FITTED_AT_ONCE else None
 
     def name(self, similarities: Floats) -> Naming:
@@ -117,16 +123,32 @@ class FamilyClassifier:
             spans = zip(self._starts[classes], self._ends[classes], strict=True)
             places = np.concatenate([a + top(near[a:b], NEAREST_OF_A_FAMILY) for a, b in spans])
             votes = near[places] @ self._fit(self._rows[places])
-        if nearest.max() >= TWIN_SIMILARITY:
+        has_twin = nearest.max() >= TWIN_SIMILARITY
+        if has_twin:
             # Where twins disagree, the votes choose between them.
-            votes = np.where(nearest[classes] >= nearest.max() - 1e-5, votes.clip(MIN_VOTE), -1)
-        best = int(votes.argmax())
-        name = self._families.names[self._classes[classes[best]]]
+            votes = np.where(nearest[classes] >= nearest.max() - 1e-5, votes, -np.inf)
+        best = int(classes[votes.argmax()])
+        name = self._families.names[self._classes[best]]
         # Benign apps are too varied to win a vote, so a nearer one prevents a name.
         least = max(MIN_SIMILARITY, nearest[0] if self._classes[0] == 0 else 0)
-        if name is None or votes[best] < MIN_VOTE - 1e-6 or nearest[classes[best]] < least:
+        if name is None or nearest[best] < least:
             return Naming()
-        return Naming(name, round(min(1.0, float(votes[best])), 4))
+        vote = float(votes.max() * nearest[best]) / self._cohesion(best)
+        if vote < MIN_VOTE and not has_twin:
+            return Naming()
+        return Naming(name, round(min(1.0, max(MIN_VOTE, vote)), 4))
+
+    def _cohesion(self, family: int) -> float:
+        """The mean similarity of a family's apps to the nearest other app of that family."""
+        if family not in self._cohesions:
+            members = self._vectors[self._rows[self._starts[family] : self._ends[family]]]
+            count = members.shape[0]
+            sample = np.linspace(0, count - 1, min(count, COHESION_SAMPLE)).astype(np.intp)
+            similarities = dot_products(members[sample], members.T.tocsr())
+            similarities[np.arange(len(sample)), sample] = 0
+            total = float(similarities.max(axis=1).sum())
+            self._cohesions[family] = (total + USUAL_COHESION) / (len(sample) + 1)
+        return self._cohesions[family]
 
     def _fit(self, rows: Ints) -> Floats:
         """Rows x their classes: how much the similarity to a row adds to each class's vote."""
