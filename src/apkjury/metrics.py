@@ -12,6 +12,7 @@ from apkjury.results.training import MIN_CLASS_ROWS, Confusion, Curves, Metrics,
 from apkjury.text import option
 
 Z_95 = 1.959963984540054
+COLLAPSED_SHARE = 0.005
 OPERATING_FPRS = 0.001, 0.005, 0.01, 0.05
 MALWARE_SHARE = 0.01
 CURVE_POINTS = 200
@@ -62,6 +63,24 @@ def threshold_for_f1(histogram: ScoreHistogram, usual: float, least_gain: float)
     best = int(f1[:-1].argmax())  # the last level flags nothing
     gain = f1[best] - np.interp(usual, histogram.levels, f1)
     return float(histogram.levels[best]) if gain > least_gain else usual
+
+
+def collapse_of(
+    histogram: ScoreHistogram, threshold: float, least: float = COLLAPSED_SHARE
+) -> str | None:
+    """If the detector flags next to nothing of these rows, or next to all, a sentence on that."""
+    benign, malware = totals = histogram.counts.sum(axis=1)
+    false, caught = histogram.counts[:, histogram.levels > threshold].sum(axis=1)
+    if totals.min() < MIN_CLASS_ROWS:
+        return None
+    if caught < least * malware:
+        return (
+            f"Training failed: the detector flags {max(0, caught):,} of {malware:,} malware rows."
+        )
+    if false > (1 - least) * benign:
+        flagged = min(false, benign)
+        return f"Training failed: the detector flags {flagged:,} of {benign:,} benign rows."
+    return None
 
 
 def require_rows_for_fpr(benign: int, fpr: float) -> None:

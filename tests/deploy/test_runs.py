@@ -300,15 +300,23 @@ def test_a_site_keeps_all_versions_of_a_package_on_one_side(stage):
     assert run.result.metrics.accuracy < 0.7
 
 
-@pytest.mark.parametrize(("traced_malware", "is_used"), [(0.9, False), (0.5, True)])
-def test_traces_are_left_out_if_having_them_gives_the_label_away(stage, traced_malware, is_used):
-    table = apkjury.synthetic_sample(600)
-    chance = np.where(table.labels == 1, traced_malware, 1 - traced_malware)
-    is_traced = np.random.default_rng(0).random(len(table)) < chance
-    own, other = (table.take(np.flatnonzero(rows)) for rows in (is_traced, ~is_traced))
-    cells = np.column_stack([own.values.toarray(), np.arange(len(own)) % 9 > 0])
-    traced = apkjury.table_from(cells, own.labels, [*own.names, "syscall:futex"])
+@pytest.mark.parametrize(("traced", "secure"), [("ab", False), ("ab", True), ("abc", True)])
+def test_traces_are_left_out_unless_every_site_has_them(stage, traced, secure):
+    plain = apkjury.synthetic_sample(200)
+    cells = np.column_stack([plain.values.toarray(), np.arange(len(plain)) % 9 > 0])
+    table = apkjury.table_from(cells, plain.labels, [*plain.names, "syscall:futex"])
+    stage.found("abc")
+    sites = {name: {"table": table if name in traced else plain} for name in "abc"}
+    run, _ = stage.run(sites, features=table, strategy="fedavg", secure=secure)
+    assert any(each.kind == "syscall" for each in run.detector.features) == (traced == "abc")
+    assert run.detector.card.metrics and run.detector.prevalence.min() < 1
+
+
+def test_the_detector_of_two_sites_has_no_number_to_subtract_ones_own_from(stage):
     stage.found("ab")
-    sites = {"a": {"table": traced}, "b": {"table": other}}
-    run, _ = stage.run(sites, features=traced, strategy="fedavg")
-    assert any(feature.kind == "syscall" for feature in run.detector.features) == is_used
+    tables = {name: apkjury.synthetic_sample(200, seed=seed) for seed, name in enumerate("ab")}
+    run, _ = stage.run({name: {"table": t} for name, t in tables.items()}, features=tables["a"])
+    card = run.detector.card
+    assert run.result.metrics.rows and card.metrics is None and card.sources[0].rows == 0
+    assert np.isin(run.detector.prevalence, (0, 1)).all()
+    assert apkjury.evaluate(tables["b"], run.detector).coverage > 0.9

@@ -73,9 +73,7 @@ def test_a_family_of_near_copies_claims_less_than_a_varied_one():
 
     known = table(family(0, 39) + family(400, 16))
     known = known.with_columns(family=pl.Series(["tight"] * 8 + ["varied"] * 8))
-    asked = table(
-        [[*range(first, first + n), *range(900, 930)] for first, n in ((0, 20), (400, 12))]
-    )
+    asked = table([[*range(first, first + 16), *range(900, 920)] for first in (0, 400)])
     tight, varied = similar(asked, in_=known).apps
     assert tight.neighbours[0].similarity > 0.33 and varied.neighbours[0].similarity > 0.33
     assert (tight.family, varied.family) == (None, "varied")

@@ -24,12 +24,12 @@ from apkjury.detector import SYNTHETIC, Detector, encode_detector
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature
 from apkjury.federation.continuation import recount
-from apkjury.federation.coordinator import Coordinator, Diverged, collapse_advice, collapse_of
+from apkjury.federation.coordinator import Coordinator, Diverged, collapse_advice
 from apkjury.federation.preparation import Plan, ServerState
 from apkjury.federation.secure import SecureCoordinator
 from apkjury.federation.settings import FederationSettings
 from apkjury.federation.summing import SummedCohort
-from apkjury.metrics import ScoreHistogram, curves, measure
+from apkjury.metrics import ScoreHistogram, collapse_of, curves, measure
 from apkjury.progress import Progress, log
 from apkjury.results.base import Source
 from apkjury.results.federation import (
@@ -43,6 +43,12 @@ from apkjury.results.training import Metrics
 from apkjury.text import counted, option
 
 CHECKPOINT = "checkpoint"
+MIN_SITES_IN_FIGURES = 3
+"""With fewer, a site could subtract its own numbers from the detector's, and get another site's."""
+NO_FIGURES = (
+    "The detector file has no test figures, row counts or feature rates, because they would come "
+    "from fewer than three sites."
+)
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -314,9 +320,20 @@ def _outcome(
         trainers=trainers,
         run=checkpoint.run_id,
     )
-    return Outcome(
-        encode_detector(dataclasses.replace(detector, card=card)), result, list(checkpoint.names)
-    )
+    detector = dataclasses.replace(detector, card=card)
+    if len(checkpoint.names) > 1 and 0 < len(records.keys() - private) < MIN_SITES_IN_FIGURES:
+        detector = _without_figures(detector)
+        result = replace(result, notes=(*result.notes, NO_FIGURES))
+    return Outcome(encode_detector(detector), result, list(checkpoint.names))
+
+
+def _without_figures(detector: Detector) -> Detector:
+    """It still says which features go together, so that every member can score its table."""
+    card = detector.card
+    sources = tuple(replace(source, rows=0) for source in card.sources)
+    card = replace(card, sources=sources, metrics=None, limits=(*card.limits, NO_FIGURES))
+    prevalence = (detector.prevalence > 0).astype(detector.prevalence.dtype)
+    return dataclasses.replace(detector, card=card, prevalence=prevalence)
 
 
 def _site_notes(checkpoint: Checkpoint) -> Iterator[str]:

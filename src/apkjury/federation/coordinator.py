@@ -28,12 +28,17 @@ from apkjury.federation.strategies.base import Merged, Round, Strategy
 from apkjury.federation.strategies.gradients import SummedGradients
 from apkjury.federation.strategies.jury import SHUT_OUT
 from apkjury.federation.validation import ReplyCollector, rejection_notes
-from apkjury.metrics import ScoreHistogram, histogram_levels, threshold_for_f1, threshold_for_fpr
+from apkjury.metrics import (
+    ScoreHistogram,
+    collapse_of,
+    histogram_levels,
+    threshold_for_f1,
+    threshold_for_fpr,
+)
 from apkjury.models.fitting import is_sound
 from apkjury.models.network_model import NetworkModel
 from apkjury.progress import Progress, silent
 from apkjury.results.federation import RoundRecord
-from apkjury.results.training import MIN_CLASS_ROWS
 from apkjury.seeds import stream
 from apkjury.tables.align import line_up
 from apkjury.tables.table import Table
@@ -43,31 +48,13 @@ from apkjury.training.run import initial_card
 MAX_JURORS = 15
 TRUSTED_ROWS_PER_CLASS = 256
 SEARCH_ROWS = 16
-COLLAPSED_SHARE, NOISY_COLLAPSED_SHARE = 0.005, 0.03
+NOISY_COLLAPSED_SHARE = 0.03
 # With privacy: the gain for which the threshold is moved, and far more than a histogram's noise.
 F1_GAIN, MAX_NOISE_PER_EPSILON = 0.01, 10_000
 
 
 class Diverged(UserError):
     """A round gave no usable model."""
-
-
-def collapse_of(
-    histogram: ScoreHistogram, threshold: float, least: float = COLLAPSED_SHARE
-) -> str | None:
-    """If the detector flags next to nothing of these rows, or next to all, a sentence on that."""
-    benign, malware = totals = histogram.counts.sum(axis=1)
-    false, caught = histogram.counts[:, histogram.levels > threshold].sum(axis=1)
-    if totals.min() < MIN_CLASS_ROWS:
-        return None
-    if caught < least * malware:
-        return (
-            f"Training failed: the detector flags {max(0, caught):,} of {malware:,} malware rows."
-        )
-    if false > (1 - least) * benign:
-        flagged = min(false, benign)
-        return f"Training failed: the detector flags {flagged:,} of {benign:,} benign rows."
-    return None
 
 
 def collapse_advice(settings: FederationSettings) -> str:

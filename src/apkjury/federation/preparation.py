@@ -24,6 +24,7 @@ from apkjury.federation.profile import Profile, malware_share, present_features,
 from apkjury.federation.settings import FederationSettings, Jurors
 from apkjury.federation.strategies.base import State, Strategy, minority, trimmed_mean
 from apkjury.federation.strategies.standard import FedProx, strategy_named
+from apkjury.federation.summing import SummedCohort
 from apkjury.federation.validation import ReplyCollector, rejection_notes
 from apkjury.metrics import require_rows_for_fpr
 from apkjury.models.network import Network
@@ -39,8 +40,6 @@ from apkjury.training.statistics import FeatureStatistics, candidate_columns
 
 MAX_PAIRED_FEATURES = 10_000
 MIN_JURORS = 3
-# Between the shares of the two classes that the clients with some kind of feature hold.
-TELLING_GAP = 0.5
 
 
 class Start(Protocol):
@@ -234,7 +233,10 @@ def prepare(
     columns, notes = candidate_columns(
         features, released, settings, extracted=extracted, nameable=nameable
     )
-    columns, more_notes = _without_telling_kinds(features, columns, list(by_client.values()))
+    everywhere = np.all([each.noisy | each.fired.any(axis=0) for each in by_client.values()], 0)
+    if isinstance(cohort, SummedCohort):
+        everywhere = cohort.at_every_client
+    columns, more_notes = _without_partial_kinds(features, columns, everywhere)
     notes += more_notes
     if settings.fpr:
         # Now, and not once the rounds are spent. Each client rounds the share that it holds out.
@@ -287,25 +289,18 @@ def prepare(
     return replace(state, notes=(*notes, *state.notes, *rejection_notes(collector.rejected)))
 
 
-def _without_telling_kinds(
-    features: Sequence[Feature], columns: Ints, clients: Sequence[FeatureStatistics]
+def _without_partial_kinds(
+    features: Sequence[Feature], columns: Ints, everywhere: Bools
 ) -> tuple[Ints, list[str]]:
-    """Leave out an optional kind, such as traces, if having it at all gives the label away."""
-    exact, notes = [each for each in clients if not each.noisy], []
-    rows = np.array([each.rows[:UNLABELLED] for each in exact]).reshape(-1, 2)
-    if not rows.any(axis=0).all():
-        return columns, []
-    kinds = {features[column].kind for column in columns.tolist()}
+    """Leave out an optional kind, such as traces, if it has no feature that every client has."""
+    kinds, notes = {features[column].kind for column in columns.tolist()}, []
     for kind in sorted(kind for kind in kinds if KINDS[kind].is_new):
-        of_kind = columns[of_kinds([features[column] for column in columns.tolist()], [kind])]
-        has_it = [each.fired[:, of_kind].any() for each in exact]
-        benign, malware = rows[has_it].sum(axis=0) / rows.sum(axis=0)
-        if abs(malware - benign) > TELLING_GAP and len(of_kind) < len(columns):
-            columns = np.setdiff1d(columns, of_kind)
+        of_kind = of_kinds(features, [kind])
+        if not everywhere[of_kind].any() and not of_kind[columns].all():
+            columns = columns[~of_kind[columns]]
             notes.append(
-                f"Left out the features of the kind `{kind}`. The clients that have them hold "
-                f"{malware:.0%} of the malware and {benign:.0%} of the benign rows, so a model "
-                "would learn which rows have them."
+                f"Left out the features of the kind `{kind}`. Not every client has them, so a "
+                "model would learn which client a row is from."
             )
     return columns, notes
 

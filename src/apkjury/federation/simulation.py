@@ -26,7 +26,7 @@ from apkjury.federation.attacks.attackers import (
 )
 from apkjury.federation.attacks.base import Attack
 from apkjury.federation.attacks.standard import attack_named
-from apkjury.federation.coordinator import Coordinator, Diverged, collapse_advice, collapse_of
+from apkjury.federation.coordinator import Coordinator, Diverged, collapse_advice
 from apkjury.federation.messages import Cohort, CountPairs, Request, Train
 from apkjury.federation.own_model import FederatedModel, logits
 from apkjury.federation.partitions import Partition, deal, is_natural, partition_named
@@ -35,7 +35,7 @@ from apkjury.federation.privacy import make_client
 from apkjury.federation.settings import SIMULATE, USUAL_CLIENTS, SimulationSettings
 from apkjury.federation.strategies.base import Strategy
 from apkjury.keywords import SimulateOptions
-from apkjury.metrics import ScoreHistogram, measure
+from apkjury.metrics import ScoreHistogram, collapse_of, measure
 from apkjury.models.base import sigmoid
 from apkjury.progress import Callback, Progress, silent
 from apkjury.public import public

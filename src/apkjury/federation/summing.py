@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from apkjury.arrays import UNLABELLED, Floats, Ints
+from apkjury.arrays import UNLABELLED, Bools, Floats, Ints
 from apkjury.federation import secagg
 from apkjury.federation.messages import (
     NOISY_LEVELS,
@@ -114,7 +114,8 @@ def _statistics_vector(statistics: FeatureStatistics) -> Ints:
     return np.concatenate([np.ravel(part).astype(np.int64) for part in parts])
 
 
-def _statistics_of(total: Ints) -> FeatureStatistics:
+def _statistics_of(total: Ints) -> tuple[FeatureStatistics, Ints]:
+    """Also how many clients have each feature."""
     *fired, having, amounts, highs, negative, lows = total[OTHER_WORDS:].reshape(
         WORDS_PER_FEATURE, -1
     )
@@ -124,7 +125,8 @@ def _statistics_of(total: Ints) -> FeatureStatistics:
 
     high = np.where(2 * amounts >= having, mean(highs, amounts), 1) * (having > 0)
     low = np.where(negative > 0, -mean(lows, negative), 0)
-    return FeatureStatistics(total[:3], np.array(fired), low.astype("f4"), high.astype("f4"))
+    ranges = low.astype("f4"), high.astype("f4")
+    return FeatureStatistics(total[:3], np.array(fired), *ranges), having
 
 
 def _fixed(values: Floats) -> Ints:
@@ -174,6 +176,8 @@ class SummedCohort:
         self.private = self.lacking_a_class = 0
         self.mixed_rows: Ints = np.zeros(2, np.int64)
         """From `Describe`: private clients, clients with one class, and the rest's class rows."""
+        self.at_every_client: Bools = np.ones(features, bool)
+        """From `Describe`: the features that all clients have. A private client has them all."""
 
     def ask(self, request: Request, clients: Sequence[int]) -> Iterator[tuple[int, object]]:
         assert isinstance(request, Summable)
@@ -221,7 +225,9 @@ class SummedCohort:
             case Describe():
                 self.private, self.lacking_a_class = total[3:5].tolist()
                 self.mixed_rows = total[5:OTHER_WORDS]
-                return msgspec.structs.replace(_statistics_of(total), noisy=self.private == clients)
+                statistics, having = _statistics_of(total)
+                self.at_every_client = having >= clients
+                return msgspec.structs.replace(statistics, noisy=self.private == clients)
             case CountPairs():
                 pairs = np.zeros((len(request.columns),) * 2, np.int64)
                 lower = np.tri(len(pairs), dtype=bool)
