@@ -8,6 +8,7 @@ of two manifests in silence, where Android refuses the app.
 import hashlib
 import io
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, cast
@@ -20,11 +21,11 @@ from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.notes import Notes
 
 InflateError = cast(type[Exception], isal_zlib.error)  # Its stub calls it an instance.
-LOCAL_MAGIC = b"PK\3\4"
+LOCAL_MAGIC, CENTRAL_MAGIC, END_MAGIC = b"PK\3\4", b"PK\1\2", b"PK\5\6"
 STORED, DEFLATED = 0, 8
 _END = struct.Struct("<10xHII2x")
 _END64 = struct.Struct("<32xQQQ")
-_CENTRAL = struct.Struct("<4s2xHHH4xIIIHHH8xI")
+_CENTRAL = struct.Struct("<6xHHH4xIIIHHH8xI")
 _LOCAL = struct.Struct("<4s2xHH16xHH")
 _NEWEST_VERSION = 63
 _IN_ZIP64 = 0xFFFFFFFF
@@ -47,15 +48,15 @@ class Archive:
     def __init__(self, file: IO[bytes], notes: Notes) -> None:
         self._file, self._notes = file, notes
         self.length = file.seek(0, io.SEEK_END)
+        # The end record is somewhere in here, and so is all of a small app.
+        self._tail_start = file.seek(max(0, self.length - _END.size - 0xFFFF))
+        self._tail = file.read(self.length - self._tail_start)
         self.end_record_start = self._find_end_record()
         self.zip64 = False
         count, self.directory_size, self.directory_start = self._read_end_record()
         self.entries: dict[str, Entry] = {}
         self.repeated: set[str] = set()
-        for entry in self._directory(count):
-            if self.entries.setdefault(entry.name, entry) is not entry:
-                self.repeated.add(entry.name)
-                notes.add("Several ZIP entries of one name", entry.name)
+        self._read_directory(count)
         if self.entries and self.at(0, 4) != LOCAL_MAGIC:
             notes.add("Data before the first ZIP entry, not analysed")
 
@@ -93,8 +94,8 @@ class Archive:
         start, size = self.start(entry), min(entry.size, size)
         if entry.method != DEFLATED:
             return self.at(start, size)
-        with suppress(InflateError):
-            found = isal_zlib.decompressobj(-15).decompress(self.at(start, size + 512), size)
+        with suppress(zlib.error):  # ISA-L takes longer to start, and inflates more than it gives.
+            found = zlib.decompressobj(-15).decompress(self.at(start, size + 512), size)
             if len(found) == size:
                 return found
         found = b""  # Empty blocks may pad the stream.
@@ -111,8 +112,10 @@ class Archive:
 
     def at(self, offset: int, size: int) -> bytes:
         """The file's own bytes, fewer where it ends."""
-        start = self._file.seek(min(offset, self.length))
-        return self._file.read(min(size, self.length - start))
+        if (in_tail := offset - self._tail_start) >= 0:
+            return self._tail[in_tail : in_tail + size]
+        self._file.seek(offset)
+        return self._file.read(min(size, self.length - offset))
 
     def _copy(self, start: int, size: int) -> Iterator[bytes]:
         for done in range(0, size, _PIECE):
@@ -143,27 +146,25 @@ class Archive:
             self._notes.add(_ENCRYPTED, entry.name)
         return entry.offset + _LOCAL.size + int(name_size + extra_size)
 
-    def _directory(self, count: int) -> Iterator[Entry]:
+    def _read_directory(self, count: int) -> None:
         """Only as many entries as the end record declares."""
         within(count, limits.ENTRIES, "The archive", "entries")
         within(self.directory_size, limits.DIRECTORY_BYTES, "The ZIP directory")
         listing, position = self.at(self.directory_start, self.directory_size), 0
         for _ in range(count):
-            if not listing.startswith(b"PK\1\2", position) or position + 46 > len(listing):
-                raise Unreadable("The ZIP directory is damaged.")
             entry, position = self._entry(listing, position)
-            yield entry
+            if self.entries.setdefault(entry.name, entry) is not entry:
+                self.repeated.add(entry.name)
+                self._notes.add("Several ZIP entries of one name", entry.name)
         if position < len(listing) and not count:
             raise Unreadable("The ZIP directory is damaged: it declares no entries.")
         if position < len(listing):
             self._notes.add("Spare bytes after the ZIP directory's entries, ignored")
 
     def _find_end_record(self) -> int:
-        tail_start = max(0, self.length - _END.size - 0xFFFF)
-        tail = self.at(tail_start, _END.size + 0xFFFF)
-        end = tail.rfind(b"PK\5\6", 0, max(0, len(tail) - _END.size + 4))
+        end = self._tail.rfind(END_MAGIC, 0, max(0, len(self._tail) - _END.size + 4))
         if end >= 0:
-            return tail_start + end
+            return self._tail_start + end
         if self.at(0, 4) == LOCAL_MAGIC:
             raise Unreadable("The file is cut short: it has no ZIP directory.")
         raise NotAnApp("The file is no ZIP archive." if self.length else "The file is empty.")
@@ -182,26 +183,30 @@ class Archive:
                 self.zip64, (count, size, offset) = True, wide
             elif wide != (count, size, offset):
                 self._notes.add("A decoy ZIP64 directory, ignored")
-        if self.at(0, 4) != LOCAL_MAGIC and self.at(offset, 4) != b"PK\1\2":
+        if self.at(0, 4) != LOCAL_MAGIC and self.at(offset, 4) != CENTRAL_MAGIC:
             raise NotAnApp("The file is no ZIP archive, or an empty one.")
         return count, size, offset
 
     def _entry(self, listing: bytes, position: int) -> tuple[Entry, int]:
+        name_start = position + _CENTRAL.size
+        if name_start > len(listing) or listing[position : position + 4] != CENTRAL_MAGIC:
+            raise Unreadable("The ZIP directory is damaged.")
         fields = _CENTRAL.unpack_from(listing, position)
-        _, version, flags, method, crc, packed_size, size, *lengths, offset = fields
-        extra_start = position + _CENTRAL.size + lengths[0]
-        name = listing[position + _CENTRAL.size : extra_start].decode(errors="backslashreplace")
-        places = [size, packed_size, offset]
-        if lengths[1]:
-            self._read_extra(listing[extra_start : extra_start + lengths[1]], name, places)
+        version, flags, method, crc, packed, size, name_size, extra_size, comment, offset = fields
+        extra_start = name_start + name_size
+        name = listing[name_start:extra_start].decode("utf-8", "backslashreplace")
+        if extra_size:
+            places = [size, packed, offset]
+            self._read_extra(listing[extra_start : extra_start + extra_size], name, places)
+            size, _, offset = places
         if method not in (STORED, DEFLATED):
             self._notes.add("Unknown ZIP compression method, read as stored", name)
         if flags & 1:
             self._notes.add(_ENCRYPTED, name)
         if version & 0xFF > _NEWEST_VERSION or version >> 8 > 30:
             self._notes.add("Impossible ZIP version, ignored", name)
-        entry = Entry(name, method, bool(flags & 1), crc, places[0], places[2])
-        return entry, position + _CENTRAL.size + sum(lengths)
+        entry = Entry(name, method, flags & 1 == 1, crc, size, offset)
+        return entry, extra_start + extra_size + comment
 
     def _read_extra(self, extra: bytes, name: str, places: list[int]) -> None:
         """Fill in the sizes and offset that ZIP64 moved into the extra field."""

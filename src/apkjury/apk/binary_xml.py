@@ -15,6 +15,7 @@ _NODES = range(0x100, 0x180)
 _NODE_HEADER = 16
 _ELEMENT = struct.Struct("<4xIHHH")
 _ATTRIBUTE = struct.Struct("<III3xBI")
+_USUAL_SIZES = _NODE_HEADER, _ATTRIBUTE.size, _ATTRIBUTE.size
 
 
 class Attribute(Struct, gc=False):
@@ -57,22 +58,22 @@ class _Document:
         self._data, self._notes = data, notes
         self._pool: StringPool | None = None
         self._resource_ids = memoryview(b"").cast("I")
-        self._items = 0
         self.roots: list[Element] = []
         self.root_ended = self.cut_short = False
 
     def read(self) -> None:
         unfinished: list[Element] = []
-        past_first_node = False
+        past_first_node, items = False, 0
         for kind, start, body, end in self._chunks():
-            self._count(1)
             if kind == _START:
                 element = self._element(start, body)
                 (unfinished[-1].children if unfinished else self.roots).append(element)
                 unfinished.append(element)
+                items += len(element.attributes)
             elif kind == _END and unfinished:
                 unfinished.pop()
-                self.root_ended |= not unfinished
+                if not unfinished:
+                    self.root_ended = True
             elif kind in (STRING_POOL, _RESOURCE_MAP):
                 if past_first_node:
                     self._notes.add("A decoy string pool or resource map in the manifest, ignored")
@@ -81,7 +82,9 @@ class _Document:
                 else:
                     table = memoryview(self._data)[body : end - (end - body) % 4]
                     self._resource_ids = table.cast("I")
-            past_first_node |= kind in _NODES
+            past_first_node = past_first_node or kind in _NODES
+            if (items := items + 1) > limits.MANIFEST_ITEMS:
+                within(items, limits.MANIFEST_ITEMS, "The manifest", "tags and attributes")
         if self._pool is not None and self._pool.has_false_count:
             self._notes.add("False string count in the manifest, read by its offsets")
         if self._pool is not None and self._pool.malformed:
@@ -98,24 +101,17 @@ class _Document:
             self.cut_short, end = True, length
         return chunks(self._data, position, end)
 
-    def _count(self, items: int) -> None:
-        self._items += items
-        if self._items > limits.MANIFEST_ITEMS:
-            within(self._items, limits.MANIFEST_ITEMS, "The manifest", "tags and attributes")
-
     def _element(self, start: int, body: int) -> Element:
         tag, first, step, count = _ELEMENT.unpack_from(self._data, body)
-        self._count(count)
-        usual = (_NODE_HEADER, _ATTRIBUTE.size, _ATTRIBUTE.size)
-        if count and (body - start, first, step) != usual:
+        if count and (body - start, first, step) != _USUAL_SIZES:
             self._notes.add("Unusual attribute sizes in the manifest, read by their offsets")
         if (texts := self._pool) is None:
             raise Unreadable("The manifest is damaged: it has no strings.")
-        attributes = []
+        attributes, ids = [], self._resource_ids
         for index in range(count):
             place = body + first + step * index
             namespace, key, raw, kind, data = _ATTRIBUTE.unpack_from(self._data, place)
-            resource_id = self._resource_ids[key] if key < len(self._resource_ids) else 0
+            resource_id = ids[key] if key < len(ids) else 0
             text = texts[data] if kind == STRING else None
             attribute = Attribute(
                 texts[namespace], texts[key], resource_id, texts[raw], kind, data, text

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from codecs import utf_16_le_decode
 from collections.abc import Iterator
 
 HEADER = struct.Struct("<HHI")
@@ -13,6 +14,7 @@ REFERENCES = (0x1, 0x7)
 INTEGERS = range(0x10, 0x20)
 
 _POOL_HEADER = struct.Struct("<2xHIIIIII")
+_OFFSET, _UNIT = struct.Struct("<I"), struct.Struct("<H")
 _UTF8_FLAG = 0x100
 _LONGEST_TEXT = 2048
 # Android takes a character's length from its first byte, and checks no other.
@@ -23,9 +25,10 @@ _LOOSE_CHARACTER = re.compile(
 
 def chunks(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Each chunk's type, start, start of its body, and end. A false size is a `struct.error`."""
-    while position + HEADER.size <= end:
-        kind, header_size, size = HEADER.unpack_from(data, position)
-        if not HEADER.size <= header_size <= size <= end - position:
+    unpack, least = HEADER.unpack_from, HEADER.size
+    while position + least <= end:
+        kind, header_size, size = unpack(data, position)
+        if not least <= header_size <= size <= end - position:
             raise struct.error("a chunk has an impossible size")
         yield kind, position, position + header_size, position + size
         position += size
@@ -49,47 +52,51 @@ class StringPool(dict[int, str | None]):
         """The strings met so far whose bytes are not the UTF-8 of their text."""
 
     def __missing__(self, index: int) -> str | None:
+        text = None
         try:
-            self[index] = self._decode(index) if index < self._count else None
-        except struct.error:
-            self[index] = None
-        return self[index]
+            if index < self._count:
+                (offset,) = _OFFSET.unpack_from(self._data, self._offsets + 4 * index)
+                text = self._narrow(offset, index) if self._utf8 else self._wide(offset)
+        except (struct.error, IndexError):
+            pass
+        self[index] = text
+        return text
 
     def content(self) -> bytes:
         """All the strings with their lengths, in UTF-8."""
         data = self._data[self._first : self._end]
         return data if self._utf8 else data.decode("utf-16-le", "replace").encode()
 
-    def _decode(self, index: int) -> str | None:
-        (offset,) = struct.unpack_from("<I", self._data, self._offsets + 4 * index)
-        if not self._utf8:
-            start, units = self._length(self._first + (offset & ~1), "<H", 2)
-            end = start + 2 * units
-            if not self._data.startswith(b"\0\0", end, self._end):
-                return None
-            content = self._data[start : min(end, start + _LONGEST_TEXT)]
-            return content.decode("utf-16-le", "backslashreplace")
-        start, _ = self._length(self._first + offset, "<B", 1)
-        start, size = self._length(start, "<B", 1)
-        # The old aapt kept only 15 bits of a length, so Android tries each that ends in them.
-        ends = range(start + size, self._end, 1 << 15)
-        if (stop := next((end for end in ends if not self._data[end]), None)) is None:
+    def _wide(self, offset: int) -> str | None:
+        """A length is one unit, or two where the top bit of the first is set."""
+        data, start = self._data, self._first + (offset & ~1) + 2
+        (units,) = _UNIT.unpack_from(data, start - 2)
+        if units >= 0x8000:
+            start, units = start + 2, (units - 0x8000) << 16 | _UNIT.unpack_from(data, start)[0]
+        end = start + 2 * units
+        if not data.startswith(b"\0\0", end, self._end):
             return None
-        content = self._data[start : min(stop, start + _LONGEST_TEXT)]
+        content = data[start : end if 2 * units < _LONGEST_TEXT else start + _LONGEST_TEXT]
+        return utf_16_le_decode(content, "backslashreplace", True)[0]
+
+    def _narrow(self, offset: int, index: int) -> str | None:
+        """Two lengths come first, in characters and in bytes. Each takes one byte or two."""
+        data, start = self._data, self._first + offset
+        start += 2 if data[start] < 0x80 else 3
+        if (size := data[start - 1]) >= 0x80:
+            start, size = start + 1, (size - 0x80) << 8 | data[start]
+        # The old aapt kept only 15 bits of a length, so Android tries each that ends in them.
+        for stop in range(start + size, self._end, 1 << 15):
+            if not data[stop]:
+                break
+        else:
+            return None
+        content = data[start : min(stop, start + _LONGEST_TEXT)]
         text = content.decode(errors="replace")
         if "\0" not in text and text.encode() == content:
             return text
         self.malformed.add(index)
         return _as_java_reads(content)
-
-    def _length(self, position: int, unit: str, width: int) -> tuple[int, int]:
-        """A length is one unit, or two where the top bit of the first is set."""
-        (first,) = struct.unpack_from(unit, self._data, position)
-        top = 1 << (8 * width - 1)
-        if first < top:
-            return position + width, first
-        (second,) = struct.unpack_from(unit, self._data, position + width)
-        return position + 2 * width, (first - top) << (8 * width) | second
 
 
 def _as_java_reads(content: bytes) -> str:

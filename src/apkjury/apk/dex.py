@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress, count, repeat
 
 import msgspec
@@ -17,6 +17,7 @@ from apkjury.apk.platform import FRAMEWORK_PREFIXES, is_decoy, is_platform_class
 
 MAGIC = b"dex\n"
 _SYNTHETIC = 0x1000
+_REMEMBERED_CLASSES = 1 << 14
 DAMAGE = (IndexError, ValueError, struct.error)
 
 
@@ -49,7 +50,8 @@ class Code:
     library_methods: set[str] = field(default_factory=set)
     _own_classes: dict[bytes, int] = field(default_factory=dict)
     """The classes that the app defines inside the framework's packages, with their flags."""
-    _methods: set[tuple[bytes, bytes]] = field(default_factory=set)
+    _methods: dict[tuple[bytes, bytes], None] = field(default_factory=dict)
+    """In the order of the files, which makes sorting quick."""
     hierarchy: Hierarchy = field(default_factory=Hierarchy)
 
     def add(self, name: str, data: bytes) -> None:
@@ -76,10 +78,12 @@ class Code:
                 self.notes.add(remark, name.decode(errors="backslashreplace"))
             else:
                 bundled.add(name)
-        direct = {method for method in self._methods if method[0] not in bundled}
-        indirect = self._indirect_methods(bundled) - direct if self.lookup.indirect else set()
+        direct = [method for method in self._methods if method[0] not in bundled]
+        indirect = self._indirect_methods(bundled) if self.lookup.indirect else set()
+        if indirect:
+            indirect.difference_update(direct)
         within(len(direct) + len(indirect), limits.METHODS, "The code", "framework methods")
-        return sorted(_spelled(direct | indirect)), sorted(_spelled(indirect))
+        return sorted(_spelled([*direct, *indirect])), sorted(_spelled(indirect))
 
     def rows_of_calls(self, tables: Tables) -> dict[int, str]:
         """A file's rows that refer to the lookup's `calls`. Ask after `framework_methods`."""
@@ -101,30 +105,43 @@ class Code:
         except DAMAGE as error:
             raise Unreadable("The code is damaged: a class points outside its file.") from error
         # Every stub has a `<clinit>`, which no code can call.
-        called = (method for method in self._methods if method[1] != b"<clinit>")
-        return inherited | {method for method in called if method[0] in copies}
+        called = (method for method in self._methods if method[0] in copies) if copies else ()
+        return inherited | {method for method in called if method[1] != b"<clinit>"}
 
     def _add_tables(self, tables: Tables) -> None:
         types = tables.types
         ours = list(map(bytes.startswith, types, repeat(FRAMEWORK_PREFIXES)))
         for row in compress(count(), map(ours.__getitem__, tables.defined)):
             self._own_classes.setdefault(types[tables.defined[row]], tables.class_flags[row])
-        for index in compress(count(), ours):
-            ours[index] = types[index].lower().endswith(self.lookup.classes)
-        self._methods.update(tables.methods_of(ours))
+        if b"" not in self.lookup.classes:
+            is_wanted = _class_filter(self.lookup.classes)
+            ours = [is_ours and is_wanted(name) for is_ours, name in zip(ours, types, strict=True)]
+        self._methods.update(zip(tables.methods_of(ours), repeat(None)))
         within(len(self._methods), limits.METHODS, "The code", "framework methods")
-        libraries = {method.partition("->")[0].encode() for method in self.lookup.methods}
+        libraries = _classes_of(self.lookup.methods)
         if libraries and not libraries.isdisjoint(map(bytes.lower, types)):
             found = _spelled(tables.methods_of([name.lower() in libraries for name in types]))
             self.library_methods.update(m for m in found if m.lower() in self.lookup.methods)
         pool = Strings(tables)
         if self.on_strings:
             self.on_strings(pool)
-        for name, text in self.lookup.strings.items():
-            if name not in self.strings and pool.has_text(text):
-                self.strings.add(name)
+        missing = self.lookup.strings
+        if self.strings:
+            missing = {name: text for name, text in missing.items() if name not in self.strings}
+        self.strings.update(pool.holding(missing))
         if self.lookup.indirect:
             self.hierarchy.add(tables)
+
+
+@lru_cache(4)
+def _class_filter(endings: tuple[bytes, ...]) -> Callable[[bytes], bool]:
+    """Most apps use the same framework classes."""
+    return lru_cache(_REMEMBERED_CLASSES)(lambda name: name.lower().endswith(endings))
+
+
+@lru_cache(4)
+def _classes_of(methods: frozenset[str]) -> frozenset[bytes]:
+    return frozenset(method.partition("->")[0].encode() for method in methods)
 
 
 def _spelled(methods: Iterable[tuple[bytes, bytes]]) -> list[str]:

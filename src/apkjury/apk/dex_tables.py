@@ -4,7 +4,7 @@ import re
 import struct
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import accumulate, compress, count, repeat
 
@@ -19,9 +19,9 @@ _HEADER_SIZE = 112
 _STRING_IDS, _TYPE_IDS, _PROTO_IDS, _METHOD_IDS, _CLASS_DEFS = 56, 64, 72, 88, 96
 _MOST_TYPES = 1 << 16  # A method names its class in two bytes.
 # A ULEB128 number. Android takes the fifth byte as the last, whatever its top bit.
-_NUMBER = re.compile(rb"[\x80-\xff]{0,4}[\0-\xff]")
+_NUMBER = re.compile(rb"[\0-\x7f]|[\x80-\xff]{0,4}[\0-\xff]")
 # Far above the framework's longest name; the cut keeps overlapping strings from filling memory.
-_NAME = re.compile(rb"[\x80-\xff]{0,4}[\0-\xff]([^\0]{0,300})")
+_NAME = re.compile(rb"[\x80-\xff]{0,4}+[\0-\xff]([^\0]{0,300}+)")
 
 
 @lru_cache(1 << 12)
@@ -108,11 +108,11 @@ class Tables:
         returns, parameters = struct.unpack_from("<4xII", self.data, place)
         return [self.types[returns], *self._type_list(parameters)]
 
-    def parents(self, definition: int) -> tuple[bytes, list[bytes]]:
-        """A defined class's superclass, which is empty if it has none, and its interfaces."""
-        superclass, interfaces = self._classes[8 * definition + 2 : 8 * definition + 4]
+    def parents(self, definition: int) -> list[bytes]:
+        """A defined class's superclass, which is empty if it has none, and then its interfaces."""
+        superclass = self._classes[8 * definition + 2]
         name = self.types[superclass] if superclass < len(self.types) else b""
-        return name, self._type_list(interfaces)
+        return [name, *self._type_list(self._classes[8 * definition + 3])]
 
     def _type_list(self, offset: int) -> list[bytes]:
         if not offset:
@@ -134,11 +134,18 @@ class Tables:
 
     def declared_count(self, definition: int) -> int:
         """How many methods a defined class declares."""
-        _, _, direct, virtual = self._member_counts(definition)
-        return direct + virtual
+        offset = self._classes[8 * definition + 6]
+        counts = self.data[offset : offset + 4]
+        if offset and counts.isascii():  # Nearly always, and this is asked of every class.
+            return counts[2] + counts[3]
+        return sum(self._member_counts(definition)[2:])
+
+    def rows_of(self, owner: int) -> range:
+        """The rows of all the methods of a type, which the file keeps sorted."""
+        return range(bisect_left(self.owners, owner), bisect_right(self.owners, owner))
 
     def declared_rows(self, definition: int) -> list[int]:
-        """The rows of those methods. A field is two numbers, and a method three."""
+        """The rows of a defined class's own methods. A field is two numbers, and a method three."""
         numbers, direct = self._method_numbers(definition)
         steps = list(map(_number, numbers[::3]))
         return [*accumulate(steps[:direct]), *accumulate(steps[direct:])]
@@ -196,9 +203,16 @@ class Strings:
                 return position + 1
         return start + 5
 
-    def has_text(self, text: bytes) -> bool:
+    def holding(self, texts: Mapping[str, bytes]) -> Iterator[str]:
+        """The names of the texts that some string holds."""
+        first, end = self.span
+        hits = map(stringzilla.find, repeat(self.data), texts.values(), repeat(first), repeat(end))
+        for (name, text), hit in zip(texts.items(), hits, strict=True):
+            if hit >= 0 and self._has_text(text, hit):
+                yield name
+
+    def _has_text(self, text: bytes, position: int) -> bool:
         """Whether some string holds the text. A match in a length, or between strings, is none."""
-        position = self._starts[0] if self._starts else 0
         while (
             position < self._end
             and (hit := stringzilla.find(self.data, text, position, self._end)) >= 0

@@ -6,11 +6,10 @@ listed under the nearest ancestor that the framework has.
 
 import mmap
 import tempfile
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
-from itertools import compress, count, repeat
-from typing import NamedTuple, cast
+from collections.abc import Container, Iterator, Sequence
+from itertools import compress, count, filterfalse, repeat
+from typing import cast
 
 from apkjury.apk import limits
 from apkjury.apk.dex_tables import Tables
@@ -27,13 +26,6 @@ _MARKERS = (b"Ljava/io/Serializable;", b"Ljava/lang/Cloneable;", b"Ljava/util/Ra
 _KEPT_IN_MEMORY = 32 * limits.MB
 
 
-class _Ancestry(NamedTuple):
-    """The nearest ancestors in the framework. Each is empty where there is none."""
-
-    superclass: bytes
-    interface: bytes
-
-
 class Hierarchy:
     """The classes of all of an app's DEX files. As in Android, the first of one name counts."""
 
@@ -44,8 +36,9 @@ class Hierarchy:
         self._bytes_kept = 0
         self._classes: dict[bytes, tuple[Tables, int]] = {}
         self._known_parents: dict[bytes, list[bytes]] = {}
-        self._ancestries: dict[bytes, _Ancestry] = {}
-        self._declarations: dict[bytes, tuple[list[int], list[bytes]]] = {}
+        self._ancestries: dict[bytes, tuple[bytes, bytes]] = {}
+        """The nearest superclass and interface in the framework. Either may be empty."""
+        self._declarations: dict[bytes, tuple[Sequence[int], list[bytes]]] = {}
 
     def add(self, tables: Tables) -> None:
         """A class may extend one of a later file, so the files are kept until all are in."""
@@ -68,7 +61,8 @@ class Hierarchy:
         self, located: Container[tuple[bytes, bytes]]
     ) -> set[tuple[bytes, bytes]]:
         """The framework class and the name of each."""
-        for name in [name for name in self._classes if name.startswith(FRAMEWORK_PREFIXES)]:
+        in_framework = map(bytes.startswith, self._classes, repeat(FRAMEWORK_PREFIXES))
+        for name in list(compress(self._classes, in_framework)):
             if is_public_class(name):  # Android loads its own class, not the copy.
                 del self._classes[name]
         found = set()
@@ -89,7 +83,7 @@ class Hierarchy:
                             self.inherited_rows[tables][row] = ancestor, name
         return found
 
-    def _undeclared_references(self, tables: Tables) -> Iterator[tuple[bytes, list[int]]]:
+    def _undeclared_references(self, tables: Tables) -> Iterator[tuple[bytes, Sequence[int]]]:
         """The app's classes, each with the rows of methods that it may not declare itself."""
         object_methods = set(map(tables.string_id, _OBJECT_METHODS))
         for number, references in Counter(tables.owners).items():
@@ -98,50 +92,45 @@ class Hierarchy:
             # Most classes declare as many methods as are referred to, and need no closer look.
             if home is None or (home is tables and home.declared_count(definition) == references):
                 continue
-            self._find_ancestry(owner)
-            first = bisect_left(tables.owners, number)
-            if self._ancestries[owner] == (_OBJECT, b"") and object_methods.isdisjoint(
-                tables.method_name_ids[first : first + references]
-            ):
-                continue
-            rows = set(range(first, first + references))
-            if home is tables:
-                rows.difference_update(tables.declared_rows(definition))
-            yield owner, list(rows)
+            if owner not in self._ancestries:
+                self._find_ancestry(owner)
+            superclass, interface = self._ancestries[owner]
+            rows: Sequence[int] = tables.rows_of(number)
+            if not interface and superclass in (_OBJECT, b""):
+                names = map(tables.method_name_ids.__getitem__, rows)
+                rows = list(compress(rows, map(object_methods.__contains__, names)))
+            elif home is tables:
+                rows = list(set(rows).difference(tables.declared_rows(definition)))
+            if rows:
+                yield owner, rows
 
     def _parents(self, name: bytes) -> list[bytes]:
         """One of the app's classes' superclass, and then its interfaces."""
         if name not in self._known_parents:
             tables, definition = self._classes[name]
-            superclass, interfaces = tables.parents(definition)
-            self._known_parents[name] = [superclass, *interfaces]
+            self._known_parents[name] = tables.parents(definition)
         return self._known_parents[name]
 
     def _find_ancestry(self, start: bytes) -> None:
         # No recursion, since a chain may be very long, or a cycle.
+        known = self._ancestries
         waiting: list[tuple[bytes, list[bytes] | None]] = [(start, None)]
         while waiting:
             name, parents = waiting.pop()
             if parents is not None:
-                superclass = self._ancestries[parents[0]].superclass
-                offered = map(self._as_interface, parents, count())
-                self._ancestries[name] = _Ancestry(superclass, next(filter(None, offered), b""))
-            elif name in self._ancestries:
+                superclass, interface = known[parents[0]]
+                for parent in parents[1:]:
+                    is_framework = known[parent][0] == parent and parent not in _MARKERS
+                    interface = interface or (parent if is_framework else known[parent][1])
+                known[name] = superclass, interface
+            elif name in known:
                 continue
             elif name in self._classes:
-                self._ancestries[name] = _Ancestry(b"", b"")  # until its parents are known
-                parents = self._parents(name)
-                waiting += [(name, parents), *((parent, None) for parent in parents)]
+                known[name] = b"", b""  # until its parents are known
+                waiting.append((name, parents := self._parents(name)))
+                waiting += zip(filterfalse(known.__contains__, parents), repeat(None))
             else:
-                framework = name.startswith(FRAMEWORK_PREFIXES)
-                self._ancestries[name] = _Ancestry(name if framework else b"", b"")
-
-    def _as_interface(self, parent: bytes, place: int) -> bytes:
-        """The framework interface that this parent is, or else the one that it has."""
-        superclass, interface = self._ancestries[parent]
-        if place and superclass == parent and parent not in _MARKERS:
-            return parent
-        return interface
+                known[name] = name if name.startswith(FRAMEWORK_PREFIXES) else b"", b""
 
     def _is_own(self, owner: bytes, name: bytes, tables: Tables, row: int) -> bool:
         """Whether the class, or an ancestor in the app, declares this very method."""
@@ -159,11 +148,13 @@ class Hierarchy:
                     waiting.append(parent)
         return False
 
-    def _declared(self, name: bytes) -> tuple[list[int], list[bytes]]:
+    def _declared(self, name: bytes) -> tuple[Sequence[int], list[bytes]]:
         """The rows and the names of the methods that a class declares."""
         if name not in self._declarations:
             tables, definition = self._classes[name]
-            rows = tables.declared_rows(definition)
+            rows: Sequence[int] = tables.rows_of(tables.defined[definition])
+            if len(rows) != tables.declared_count(definition):
+                rows = tables.declared_rows(definition)
             self._declarations[name] = rows, tables.method_names(rows)
         return self._declarations[name]
 

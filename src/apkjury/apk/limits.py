@@ -1,6 +1,5 @@
 """The most that one app may ask of the reader, and the errors for apps that cannot be read."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from apkjury.errors import UserError
@@ -57,12 +56,17 @@ class NotAnApp(Unreadable):
     """The file is plainly something else."""
 
 
+def size_of(path: Path) -> int:
+    """0 for a file that cannot be found."""
+    try:
+        return path.stat().st_size
+    except (OSError, ValueError):
+        return 0
+
+
 def seconds_for(path: Path) -> float:
     """The time allowed for reading a file."""
-    size = 0
-    with suppress(OSError, ValueError):
-        size = min(path.stat().st_size, FILE_BYTES)
-    return SECONDS + SECONDS_PER_MB * size / MB
+    return SECONDS + SECONDS_PER_MB * min(size_of(path), FILE_BYTES) / MB
 
 
 def within(amount: int, limit: int, what: str, unit: str = "") -> None:

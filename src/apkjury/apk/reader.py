@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from apkjury.apk.details import Details
 
 _LARGE_FILE = 64 * limits.MB
-_DEX = r"classes([2-9]|[1-9][0-9]{1,8})?\.dex"
+_DEX = re.compile(r"classes([2-9]|[1-9][0-9]{1,8})?\.dex")
 _BUNDLE_MANIFEST = f"base/manifest/{MANIFEST}"
 
 
@@ -43,7 +43,7 @@ def read_app(
     with path.open("rb") as file:
         archive = Archive(file, reading.notes)
         within(archive.length, limits.FILE_BYTES, "The file")
-        sha256 = _hashing(path, archive.length)
+        sha256 = _hashing(path, archive)
         if _is_app(archive):
             reading.add_app(archive)
         else:
@@ -92,10 +92,10 @@ def _root(document: bytes) -> Element:
     return parse(document, Notes())[0]
 
 
-def _hashing(path: Path, size: int) -> Callable[[], str]:
+def _hashing(path: Path, archive: Archive) -> Callable[[], str]:
     """What gives a file's hash. A large file is hashed in a thread, while it is parsed."""
-    if size < _LARGE_FILE:
-        return lambda: sha256_of(path)
+    if archive.length < _LARGE_FILE:
+        return archive.sha256
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
 
     return ThreadPoolExecutor(1).submit(sha256_of, path).result
@@ -207,8 +207,11 @@ class _Reading:
             self._label = label_of(manifest, values)
 
     def _add_code(self, archive: Archive, folder: str = "") -> list[Entry]:
-        matches = filter(None, map(re.compile(re.escape(folder) + _DEX).fullmatch, archive.entries))
-        files = {int(match[1] or 1): archive.entries[match[0]] for match in matches}
+        files = {
+            int(match[1] or 1): entry
+            for name, entry in archive.entries.items()
+            if name.startswith(folder) and (match := _DEX.fullmatch(name, len(folder)))
+        }
         size = sum(entry.size for entry in files.values())
         if self._is_payload:
             self._embedded.budget.spend(size)
@@ -264,7 +267,8 @@ class _Reading:
         permissions = sorted({name for part in parts for name in part.permissions})
         ending = {name: last for name, last in sorted(base.permissions.items()) if last}
         own = {name: level for part in parts for name, level in part.own_levels.items()}
-        levels = own | protection_levels()
+        platform = protection_levels()
+        levels = {name: platform.get(name) or own.get(name, "unknown") for name in permissions}
         named = {(each.kind, each.name) for part in parts for each in part.components if each.name}
         components: dict[str, list[str]] = {}
         for kind, name in sorted(named):
@@ -288,7 +292,7 @@ class _Reading:
             signers=signature.signers if signature else [],
             signature=signature,
             permissions=permissions,
-            protection_levels={name: levels.get(name, "unknown") for name in permissions},
+            protection_levels=levels,
             permission_max_sdk=ending,
             intents=sorted({name for part in parts for name in part.intents()}),
             components=components,

@@ -28,14 +28,14 @@ def can_fork() -> bool:
 class ForkedReader:
     """A reader process, with as much of `Popen`'s interface as `workers` uses."""
 
-    def __init__(self, arguments: Sequence[str], scratch: str) -> None:
+    def __init__(self, arguments: Sequence[str], scratch: str, buffer: int) -> None:
         (requests, to_reader), (from_reader, replies) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if not self._pid:
             _become_reader(requests, replies, arguments, scratch)
         os.close(requests)
         os.close(replies)
-        self.stdin, self.stdout = os.fdopen(to_reader, "wb"), os.fdopen(from_reader, "rb")
+        self.stdin, self.stdout = os.fdopen(to_reader, "wb"), os.fdopen(from_reader, "rb", buffer)
         self.returncode: int | None = None
 
     def __enter__(self) -> Self:

@@ -20,7 +20,8 @@ class Task(msgspec.Struct):
 
 
 class Request(msgspec.Struct):
-    task: Task
+    task: msgspec.Raw
+    """A `Task`. It seldom changes, so a reader decodes it only when it does."""
     files: list[tuple[list[bytes], bool]]
     """For each: its path followed by those of its splits, and whether it must be an app."""
 

@@ -1,6 +1,7 @@
 """Split APKs that lie loose in a folder, as `adb pull` leaves them, joined to their base APK."""
 
 import os
+import stat
 import struct
 import zlib
 from collections import defaultdict
@@ -54,23 +55,24 @@ def may_be_split(path: Path) -> bool:
     Few folders hold splits. This glance spares all the others a second parse of each app.
     """
     with suppress(OSError, ValueError, struct.error, zlib.error):
-        if not path.is_file():
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             return False
-        with path.open("rb", 0) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _END_RECORD_BYTES))
-            tail = file.read(_END_RECORD_BYTES)
+        file = os.open(path, os.O_RDONLY)
+        try:
+            tail = os.pread(file, _END_RECORD_BYTES, max(0, status.st_size - _END_RECORD_BYTES))
             size, start = struct.unpack_from("<II", tail, tail.rindex(b"PK\5\6") + 12)
             if start == 0xFFFFFFFF:
                 return True  # ZIP64, which only the reader knows
-            file.seek(start)
-            listing = file.read(min(size, DIRECTORY_BYTES))
+            listing = os.pread(file, min(size, DIRECTORY_BYTES), start)
             at = listing.index(_MANIFEST, 46)
             while not listing.startswith(b"PK\1\2", at - 46):
                 at = listing.index(_MANIFEST, at + 1)
             method, size, start = struct.unpack_from("<10xH8xI18xI", listing, at - 46)
-            file.seek(start)
-            file.seek(sum(struct.unpack("<26xHH", file.read(30))), os.SEEK_CUR)
-            content = file.read(min(size, MB))
+            start += 30 + sum(struct.unpack("<26xHH", os.pread(file, 30, start)))
+            content = os.pread(file, min(size, MB), start)
+        finally:
+            os.close(file)
         if method == zlib.DEFLATED:
             content = zlib.decompressobj(-15).decompress(content, MB)
         return any(word in content for word in _SPLIT)

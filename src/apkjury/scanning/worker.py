@@ -1,11 +1,12 @@
 """A reader process. It answers requests on standard input, a line of JSON each, until that ends."""
 
-import faulthandler
 import gc
 import os
+import signal
 import stat
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
@@ -64,17 +65,20 @@ def main() -> None:
     if VERIFYING in sys.argv:  # The caller is still loading its detector, so this costs no time.
         import_module("apkjury.apk.signing.verification")
     gc.set_threshold(100_000)  # Reading makes many small objects, and hardly a cycle.
-    for line in sys.stdin.buffer:
-        request = msgspec.json.decode(line, type=Request)
+    # By default, this signal ends the process, even inside native code.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    task_of = lru_cache(2)(msgspec.json.Decoder(Task).decode)
+    for request in map(msgspec.json.Decoder(Request).decode, sys.stdin.buffer):
+        task = task_of(bytes(request.task))
         for names, expected in request.files:
             paths = [Path(os.fsdecode(name)) for name in names]
-            # Even inside native code, this prints "Timeout" in place of the reply, and exits.
-            faulthandler.dump_traceback_later(seconds_for(paths), file=sys.stdout, exit=True)
-            reply = answer(paths, expected, request.task)
-            faulthandler.cancel_dump_traceback_later()
+            signal.setitimer(signal.ITIMER_REAL, seconds_for(paths))
+            reply = answer(paths, expected, task)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             sys.stdout.buffer.write(as_line(reply))
             sys.stdout.flush()
-        gc.collect(0)  # The few cycles would pile up in a reader that runs for days.
+        gc.collect(0)  # Any cycle would pile up in a reader that runs for days.
 
 
 if __name__ == "__main__":

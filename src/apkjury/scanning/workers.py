@@ -4,7 +4,9 @@ The processes are plain subprocesses, or forks where that is sound. `multiproces
 fork a process that has threads or run the caller's script again, and one crash breaks its pool.
 """
 
+import fcntl
 import os
+import signal
 import sys
 import tempfile
 from collections import deque
@@ -12,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import islice
+from pathlib import Path
 from queue import SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Self
@@ -19,6 +22,7 @@ from typing import Self
 import msgspec
 
 from apkjury.apk.dex import Lookup
+from apkjury.apk.limits import MB, size_of
 from apkjury.cores import available_cores
 from apkjury.errors import require
 from apkjury.scanning import forking
@@ -27,8 +31,10 @@ from apkjury.scanning.messages import VERIFYING, Reply, Request, Task, as_line, 
 
 # -P keeps the working folder, which may hold untrusted files, off the module path.
 COMMAND = (sys.executable, "-P", "-m", "apkjury.scanning.worker")
-_MOST_FILES_A_REQUEST = 16
+_MOST_FILES_A_REQUEST, _MOST_BYTES_A_REQUEST = 64, 16 * MB
 _REQUESTS_AHEAD = 8  # for each process; they bound the memory of replies that wait for their turn
+_PIPE_BYTES = MB
+_decode = msgspec.json.Decoder(Reply).decode
 
 
 def readers_for(
@@ -82,9 +88,7 @@ class Readers:
     def submit(self, file: Candidate, lookup: Lookup) -> Future[Reply]:
         """As `read`, for one file, without waiting."""
         task = Task(lookup, self._features_only)
-        return self._threads.submit(
-            lambda: msgspec.json.decode(self._ask([file], task)[0], type=Reply)
-        )
+        return self._threads.submit(lambda: _decode(self._ask([file], task)[0]))
 
     def _ask(self, files: Sequence[Candidate], task: Task) -> list[bytes]:
         process = self._idle.get()
@@ -94,21 +98,26 @@ class Readers:
             self._idle.put(process)
 
     def _run(self, files: Sequence[Candidate], task: Task) -> Iterator[Reply]:
-        # Small enough for the processes to finish together.
-        size = min(1 + len(files) // (64 * self._count), _MOST_FILES_A_REQUEST)
-        requests = (
-            self._threads.submit(self._ask, files[start : start + size], task)
-            for start in range(0, len(files), size)
-        )
+        requests = (self._threads.submit(self._ask, part, task) for part in self._parts(files))
         ahead = deque(islice(requests, _REQUESTS_AHEAD * self._count))
 
         def replies() -> Iterator[Reply]:
             while ahead:
                 ahead.extend(islice(requests, 1))
-                for line in ahead.popleft().result():
-                    yield msgspec.json.decode(line, type=Reply)
+                yield from map(_decode, ahead.popleft().result())
 
         return replies()
+
+    def _parts(self, files: Sequence[Candidate]) -> Iterator[list[Candidate]]:
+        """The files of each request. The last ones are few, so that the processes end together."""
+        part, size = [], 0
+        for done, file in enumerate(files, 1):
+            part.append(file)
+            size += size_of(file.path)
+            most = min((len(files) - done) // (8 * self._count), _MOST_FILES_A_REQUEST)
+            if len(part) >= most or size >= _MOST_BYTES_A_REQUEST:
+                yield part
+                part, size = [], 0
 
 
 class ReaderProcess:
@@ -124,17 +133,24 @@ class ReaderProcess:
     def __enter__(self) -> Self:
         self._child: forking.ForkedReader | Popen[bytes]
         if forking.can_fork():
-            self._child = forking.ForkedReader(self._arguments, self._environment["TMPDIR"])
-            return self
-        # In a group of its own, it does not take Ctrl-C for a crash on the current app.
-        self._child = Popen(
-            (*COMMAND, *self._arguments),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            env=self._environment,
-            process_group=0,
-        )
+            self._child = forking.ForkedReader(
+                self._arguments, self._environment["TMPDIR"], _PIPE_BYTES
+            )
+        else:
+            # In a group of its own, it does not take Ctrl-C for a crash on the current app.
+            self._child = Popen(
+                (*COMMAND, *self._arguments),
+                _PIPE_BYTES,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=DEVNULL,
+                env=self._environment,
+                process_group=0,
+            )
+        assert self._child.stdout
+        # With room for many replies, it need not wait while the caller's threads are busy.
+        with suppress(AttributeError, OSError):  # Only Linux can, and within a quota.
+            fcntl.fcntl(self._child.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -156,24 +172,31 @@ class ReaderProcess:
                 self.__enter__()
             assert self._child.stdin and self._child.stdout
             # The caller may have changed its working folder since the process started.
-            names = [([bytes(p.absolute()) for p in file.paths], file.expected) for file in waiting]
+            names = [(list(map(_absolute, file.paths)), file.expected) for file in waiting]
+            request = Request(msgspec.Raw(msgspec.json.encode(task)), names)
             with suppress(OSError):  # It has died, which the missing reply will show.
-                self._child.stdin.write(as_line(Request(task, names)))
+                self._child.stdin.write(as_line(request))
                 self._child.stdin.flush()
             while waiting:
                 file, line = waiting.popleft(), self._child.stdout.readline()
                 if not line.endswith(b"}\n"):
-                    yield as_line(Reply(error=self._replace(file, line)))
+                    yield as_line(Reply(error=self._replace(file)))
                     break
                 yield line
 
-    def _replace(self, file: Candidate, last_line: bytes) -> str:
+    def _replace(self, file: Candidate) -> str:
         """Start another process, and say what became of this one."""
         self.__exit__()
         status = self._child.returncode
         if not self._abandoned:
             self.__enter__()
-        if last_line.startswith(b"Timeout"):
+        if status == -signal.SIGALRM:
             seconds = seconds_for(file.paths)
             return f"Reading it took longer than the limit of {seconds:.0f} seconds."
         return f"The reader crashed on it (exit status {status})."
+
+
+def _absolute(path: Path) -> bytes:
+    """As `Path.absolute`, which takes several times as long."""
+    name = bytes(path)
+    return name if name.startswith(b"/") else os.getcwdb() + b"/" + name

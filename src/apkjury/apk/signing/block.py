@@ -7,7 +7,6 @@ https://source.android.com/docs/security/features/apksigning/v3.
 import hashlib
 import struct
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -98,7 +97,7 @@ class SigningBlock:
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
-        self._digest = cache(self._content_digest)  # Schemes and signers share their digests.
+        self._digests: dict[tuple[str, bool], bytes] = {}  # Schemes and signers share them.
         self.schemes: dict[str, bytes] = {}
         end = archive.directory_start
         footer = archive.at(max(0, end - 24), 24)
@@ -156,7 +155,9 @@ class SigningBlock:
         for index in chosen:
             identifier, expected = digests[index]
             _, digest, verity = _ALGORITHMS[identifier]
-            intact = self._digest(digest, verity) == expected
+            if (digest, verity) not in self._digests:
+                self._digests[digest, verity] = self._content_digest(digest, verity)
+            intact = self._digests[digest, verity] == expected
             check(intact, f"The file does not match its {scheme} signature.")
         return Signer(certificate, *levels, attributes, lineage)
 
