@@ -6,6 +6,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from apkjury.label_codes import BENIGN as BENIGN
+from apkjury.label_codes import MALWARE as MALWARE
+from apkjury.label_codes import UNLABELLED as UNLABELLED
+
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
@@ -13,7 +17,6 @@ Bools: TypeAlias = NDArray[np.bool_]
 # For a large stored table it can be a `disk.matrix.DiskMatrix`.
 Sparse: TypeAlias = Any
 
-MALWARE, BENIGN, UNLABELLED = 1, 0, -1
 ENTRIES_AT_ONCE = 1 << 16
 LABEL_NAMES: dict[int, Literal["malware", "benign"]] = {MALWARE: "malware", BENIGN: "benign"}
 

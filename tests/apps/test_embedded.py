@@ -67,6 +67,42 @@ def test_gzip_does_not_hide_a_payload(read, monkeypatch):
     assert read(large).embedded["unread"] == ["a"]
 
 
+IMAGE = b"\xff\xd8\xff\xe0" + NOISE
+
+
+@pytest.mark.parametrize("method", [0, 8])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (IMAGE[:300], b""),
+        (IMAGE, b""),
+        (IMAGE, NOISE * 4),
+        (IMAGE.ljust(limits.MB - len(INNER) + 20, b"x"), b""),  # across two pieces
+        (b"\3\0\x08\0\x08\0\0\0", b"PK\5\6" * 9),
+    ],
+    ids=["small", "appended", "in the middle", "large", "after XML, before decoys"],
+)
+def test_an_app_at_an_offset_of_another_file_is_read(read, before, after, method):
+    files = {"a.jpg": before + INNER + after}
+    app = read(carrier(files, bend={"a.jpg": {"method": method}}))
+    alone = read(INNER)
+    alone.path = "a.jpg"
+    assert (app.payloads, app.embedded) == ([alone], {"archive": ["a.jpg"]})
+
+
+def test_each_archive_in_an_image_is_read_once(read):
+    outer = archive({"b": INNER}, bend={"b": {"method": 0}})
+    app = read(carrier({"a.jpg": IMAGE + INNER + outer, "plain.jpg": IMAGE + b"PK\5\6"}))
+    assert paths(app) == ["a.jpg!/b", f"a.jpg@{len(IMAGE)}"]
+    assert app.embedded.keys() == {"archive"} and "plain.jpg" not in str(app.notes)
+
+
+def test_a_file_that_is_too_large_to_search_gets_a_note(read, monkeypatch):
+    monkeypatch.setattr(limits, "CARRIER_BYTES", 30_000)
+    app = read(carrier({"large.jpg": IMAGE * 2 + INNER, "small.jpg": IMAGE + INNER}))
+    assert paths(app) == ["small.jpg"] and "large.jpg" in str(app.notes)
+
+
 def test_empty_deflate_blocks_do_not_hide_a_payload(read):
     code = dex([EXEC])
     stream = b"\0\0\0\xff\xff" * 400 + zlib.compress(code, wbits=-15)

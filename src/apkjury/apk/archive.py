@@ -53,6 +53,9 @@ class Archive:
         self._tail = file.read(self.length - self._tail_start)
         self.end_record_start = self._find_end_record()
         self.zip64 = False
+        self.room = 0
+        """How many more bytes `read` may keep, for a caller that will go through them again."""
+        self._kept: dict[str, bytes] = {}
         count, self.directory_size, self.directory_start = self._read_end_record()
         self.entries: dict[str, Entry] = {}
         self.repeated: set[str] = set()
@@ -68,12 +71,17 @@ class Archive:
         content = buffer.getvalue()  # without a copy
         if isal_zlib.crc32(content) != entry.crc:
             self._notes.add("Wrong ZIP checksum, ignored", entry.name)
+        if entry.size <= self.room:
+            self._kept[entry.name], self.room = content, self.room - entry.size
         return content
 
     def pieces(self, entry: Entry) -> Iterator[bytes]:
         """An entry's content bit by bit, never more than the size that it declares."""
         if entry.name in self.repeated:
             raise Unreadable(f"The archive holds {entry.name} twice, which Android refuses.")
+        if entry.name in self._kept:
+            yield self._kept[entry.name]
+            return
         cause = "is encrypted or damaged" if entry.encrypted else "is damaged"
         start, left = self.start(entry), entry.size
         try:

@@ -1,23 +1,28 @@
 """The files that an app carries: other apps, DEX code, archives, native code and opaque data.
 
 A file is known by its first bytes, whatever its name. Apps and DEX files are read as payloads.
+Other files, such as images, are searched for an archive that starts further in.
 """
 
 import hashlib
 import io
 import math
 import re
+import struct
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import IO, TypeAlias, cast
 
+import stringzilla  # type: ignore[import-not-found]
 from isal import isal_zlib
 
 from apkjury.apk import dex, limits
-from apkjury.apk.archive import DEFLATED, LOCAL_MAGIC, Archive, Entry, InflateError
+from apkjury.apk.archive import DEFLATED, END_MAGIC, LOCAL_MAGIC, Archive, Entry, InflateError
 from apkjury.apk.limits import NotAnApp, Unreadable, within
 from apkjury.apk.notes import Notes
 from apkjury.results.apps import INSIDE, App, EmbeddedFile
@@ -35,9 +40,14 @@ _MEDIA = re.compile(
 )
 _BLOB_SAMPLE, _ENTROPY_SAMPLE = 8 << 10, 64 << 10
 _BLOB_ENTROPY = 7.9  # bits a byte; a sample of random bytes has 7.98
+_SMALLEST_CARRIER = 512
+_END_RECORD = struct.Struct("<12xIIH")
+_COMPILED = (b"\3\0\x08\0", b"\2\0\x0c\0")  # XML and the resource table; their size follows
 
 Reader: TypeAlias = Callable[[str, str, "Archive | bytes", "Embedded"], App]
 """Reads a payload from its name, hash and content. It raises `NotAnApp` for a plain archive."""
+_ReadAt: TypeAlias = Callable[[int, int], bytes]
+"""Gives the bytes of an offset and a size."""
 
 
 @dataclass
@@ -50,6 +60,7 @@ class Budget:
     entries: int = 0
     hashed: int = 0
     searched: int = 0
+    carriers: int = 0
 
     def spend(self, size: int) -> None:
         """A file that is too large uses nothing, so that smaller ones are still read."""
@@ -80,7 +91,8 @@ class Embedded:
                     self._add_unread(prefix + entry.name, str(error))
 
     def _add(self, archive: Archive, entry: Entry, name: str) -> None:
-        head, suffix = archive.head(entry, 16), name[name.rfind(".") :].lower()
+        head = archive.head(entry, 16 if entry.method == DEFLATED else _BLOB_SAMPLE)
+        suffix = name[name.rfind(".") :].lower()
         kind = _BY_MAGIC.get(head[:4]) or _BY_SUFFIX.get(suffix)
         if not kind and self._depth and entry.encrypted:
             raise Unreadable("It may have a password.")
@@ -103,6 +115,51 @@ class Embedded:
                 self._add_gzipped(archive, entry, name)
         elif not kind and _is_blob(archive, entry, head):
             self._list(archive, entry, name, "blob")
+        if not kind and _may_carry(entry, head):
+            self._search_carrier(archive, entry, name, head)
+
+    def _search_carrier(self, archive: Archive, entry: Entry, name: str, head: bytes) -> None:
+        """Look for archives that start at an offset, such as an APK that follows an image."""
+        pieces: Iterable[bytes] = [head]
+        if len(head) < entry.size:
+            cost = entry.size if entry.method == DEFLATED else entry.size // 16
+            if self.budget.carriers + cost > limits.CARRIER_BYTES:
+                self.notes.add("Files past the limit, not searched for an APK inside", name)
+                return
+            self.budget.carriers += cost
+            pieces = archive.pieces(entry)
+        elif END_MAGIC not in head:
+            return
+        if ends := list(islice(_end_records(pieces), limits.EMBEDDED_ARCHIVES + 1)):
+            before = len(self.payloads)
+            with self._opened(archive, entry) as file:
+                self._search_stretches(partial(_read_at, file), ends, name)
+            if len(self.payloads) > before:
+                self._list(archive, entry, name, "archive")
+
+    def _search_stretches(self, at: _ReadAt, ends: list[int], name: str) -> None:
+        """An archive's end record says how far before it the archive starts."""
+        covered, found = math.inf, 0
+        for end in reversed(ends):
+            self._count_archive()
+            record = at(end, _END_RECORD.size).ljust(_END_RECORD.size, b"\0")
+            directory, offset, comment = _END_RECORD.unpack(record)
+            start, inner = end - directory - offset, self._inner()
+            if start < 0 or not directory or end > covered:
+                continue
+            size = end - start + _END_RECORD.size + len(at(end + _END_RECORD.size, comment))
+            own_name = f"{name}@{start}" if found else name
+            try:
+                archive = Archive(_window(at, start, size), inner.notes)
+            except NotAnApp:
+                continue
+            except Unreadable as error:
+                self._add_unread(own_name, str(error))
+                continue
+            self.notes.add("A ZIP archive inside a file of another format, also searched", name)
+            self._search_archive(archive, own_name, inner)
+            first = min((entry.offset for entry in archive.entries.values()), default=size)
+            covered, found = start + first, found + 1
 
     def _add_dex(self, archive: Archive, entry: Entry, name: str) -> None:
         self._list(archive, entry, name, "dex")
@@ -176,7 +233,8 @@ class Embedded:
     def _opened(self, archive: Archive, entry: Entry) -> Iterator[IO[bytes]]:
         """A stored entry is read in place, so a game's large archive of assets costs little."""
         if entry.method != DEFLATED:
-            yield cast(IO[bytes], _Window(archive, archive.start(entry), entry.size))
+            start = archive.start(entry)
+            yield _window(archive.at, start, max(0, min(entry.size, archive.length - start)))
             return
         self.budget.spend(entry.size)
         with tempfile.SpooledTemporaryFile(16 * limits.MB) as file:
@@ -217,11 +275,28 @@ def _gunzipped_start(archive: Archive, entry: Entry) -> bytes:
     return b""
 
 
+def _may_carry(entry: Entry, head: bytes) -> bool:
+    """Most files are compiled resources. Nothing follows one that declares its whole size."""
+    is_whole = head.startswith(_COMPILED) and int.from_bytes(head[4:8], "little") == entry.size
+    return entry.size >= _SMALLEST_CARRIER and not is_whole
+
+
+def _end_records(pieces: Iterable[bytes]) -> Iterator[int]:
+    """Each place that has the first bytes of a ZIP archive's end record."""
+    done, carried = 0, b""
+    with suppress(Unreadable):
+        for piece in pieces:
+            data, place = carried + piece, -1
+            while (place := stringzilla.find(data, END_MAGIC, place + 1)) >= 0:
+                yield done - len(carried) + place
+            done, carried = done + len(piece), data[1 - len(END_MAGIC) :]
+
+
 def _is_blob(archive: Archive, entry: Entry, head: bytes) -> bool:
     """Whether an entry looks encrypted: random, and in no format that explains this."""
     if entry.size < _BLOB_SAMPLE or _MEDIA.match(head):
         return False
-    sample = archive.head(entry, _BLOB_SAMPLE)
+    sample = head if len(head) == _BLOB_SAMPLE else archive.head(entry, _BLOB_SAMPLE)
     # Compressing takes a tenth of the time of counting, and rules out nearly every file.
     is_dense = len(isal_zlib.compress(sample, 1)) > 0.97 * _BLOB_SAMPLE
     return is_dense and _entropy(sample) > _BLOB_ENTROPY
@@ -233,16 +308,26 @@ def _entropy(data: bytes) -> float:
     return sum(share * math.log2(1 / share) for share in shares)
 
 
-class _Window:
-    """A stretch of an archive's file, with as much of a file's methods as `Archive` uses."""
+def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
 
-    def __init__(self, archive: Archive, start: int, size: int) -> None:
-        self._archive, self._start, self._position = archive, start, 0
-        self._size = max(0, min(size, archive.length - start))
+
+def _window(at: _ReadAt, start: int, size: int) -> IO[bytes]:
+    return cast(IO[bytes], _Window(at, start, size))
+
+
+class _Window:
+    """A stretch of a file, with as much of a file's methods as `Archive` uses."""
+
+    def __init__(self, at: _ReadAt, start: int, size: int) -> None:
+        self._at, self._start, self._size, self._position = at, start, size, 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (self._size if whence == io.SEEK_END else 0)
         return self._position
 
     def read(self, size: int) -> bytes:
-        return self._archive.at(self._start + self._position, size)
+        return self._at(
+            self._start + self._position, max(0, min(size, self._size - self._position))
+        )

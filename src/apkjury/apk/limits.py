@@ -27,6 +27,8 @@ EMBEDDED_BYTES = 512 * MB
 GZIP_BYTES = 128 * MB
 EMBEDDED_ARCHIVES = 2_000
 PAYLOADS = 100
+# Past this, a file is not searched for an archive inside it. A stored one counts a sixteenth.
+CARRIER_BYTES = 64 * MB
 # Past these, `inspect` leaves out an embedded file's hash, the icon, or further URLs and calls.
 HASHED_BYTES = 2048 * MB
 SEARCHED_BYTES = 256 * MB

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from apkjury.apk.details import Details
 
 _LARGE_FILE = 64 * limits.MB
+# Older devices check the v1 signature, which hashes each file. A kept one is not inflated again.
+_V2_SINCE, _KEPT_FOR_V1 = 24, 24 * limits.MB
 _DEX = re.compile(r"classes([2-9]|[1-9][0-9]{1,8})?\.dex")
 _BUNDLE_MANIFEST = f"base/manifest/{MANIFEST}"
 
@@ -167,6 +169,8 @@ class _Reading:
     def _add_apk(self, archive: Archive) -> None:
         values = AttributeReader(Resources(archive), self.notes)
         manifest = _apk_manifest(archive, values)
+        if manifest.min_sdk < _V2_SINCE and not self._features_only:
+            archive.room = _KEPT_FOR_V1
         self._add_manifest(manifest, values)
         if self._details:
             self._details.add_part(manifest, values.quiet(), archive, "", _root)

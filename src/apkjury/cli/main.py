@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import click
@@ -14,7 +15,6 @@ import typer
 from click.exceptions import NoArgsIsHelpError
 
 import apkjury
-from apkjury.cli import apps, federation, similarity, studies, training
 from apkjury.cli.output import say
 from apkjury.errors import UserError
 from apkjury.memory import SHORT_OF_MEMORY, out_of_memory
@@ -23,14 +23,18 @@ from apkjury.text import command_line
 
 # No failure may exit with 1, by which `scan` says that it found something.
 FAILED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+_FAMILIES = "apps", "similarity", "training", "federation", "studies"
 
 
-def build_app() -> typer.Typer:
-    """Every command. Each imports heavy code only when it runs."""
+def build_app(wanted: str = "") -> typer.Typer:
+    """Every command, or just the `wanted` one. Each imports heavy code only when it runs."""
     app = typer.Typer(no_args_is_help=True, add_completion=False)
     app.callback()(_root)
-    for family in (apps, similarity, training, federation, studies):
-        family.add_commands(app)
+    for family in _FAMILIES:
+        import_module(f"apkjury.cli.{family}").add_commands(app)
+        if only := [command for command in app.registered_commands if command.name == wanted]:
+            app.registered_commands = only
+            break
     return app
 
 
@@ -68,7 +72,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with command_line():
-            command = typer.main.get_command(build_app())
+            words = sys.argv[1:] if arguments is None else arguments
+            command = typer.main.get_command(build_app(*words[:1]))
             status = command.main(arguments, "apkjury", standalone_mode=False) or 0
     except SystemExit as stop:  # from a signal, or from Typer when the output was closed
         status = CLOSED_PIPE if isinstance(stop.__context__, BrokenPipeError) else stop.code

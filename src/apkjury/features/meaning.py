@@ -1,5 +1,7 @@
 """What a feature says about an app, and where its value comes from."""
 
+from functools import lru_cache
+
 from apkjury.features.feature import Feature, plain_name
 from apkjury.features.kinds import KINDS
 from apkjury.features.names import tidy
@@ -7,6 +9,7 @@ from apkjury.features.spellings import read_spelling
 from apkjury.results.traces import Traces
 
 
+@lru_cache(1 << 12)  # A scan gives the same reasons again and again.
 def describe(feature: Feature, is_flag: bool = True) -> str:
     """What an app with this feature does, as in "requests the permission SEND_SMS".
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from apkjury.apk.dex import Lookup
 from apkjury.apk.notes import shown_path
-from apkjury.arrays import BENIGN, MALWARE, UNLABELLED
 from apkjury.disk.records import batched
 from apkjury.errors import require
 from apkjury.features.matching import lookup_for
 from apkjury.files import PathLike, check_writable
+from apkjury.label_codes import BENIGN, MALWARE, UNLABELLED
 from apkjury.progress import Progress, log, silent
 from apkjury.public import public
 from apkjury.results.apps import Extraction, Failure

@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from apkjury.apk.notes import shown_path
-from apkjury.arrays import MALWARE, UNLABELLED
 from apkjury.disk.records import collect_records
 from apkjury.errors import UserError, require
+from apkjury.label_codes import MALWARE, UNLABELLED
 from apkjury.scanning.discovery import Candidate, Search
 from apkjury.scanning.splits import join_splits, may_be_split
 from apkjury.scanning.workers import Readers

@@ -199,4 +199,4 @@ class ReaderProcess:
 def _absolute(path: Path) -> bytes:
     """As `Path.absolute`, which takes several times as long."""
     name = bytes(path)
-    return name if name.startswith(b"/") else os.getcwdb() + b"/" + name
+    return name if name.startswith(b"/") else os.getcwdb() + b"/" + name  # noqa: PTH109
