@@ -28,11 +28,13 @@ def method(number):
     return f"Landroid/area{number % 61}/SomeClass{number % 3001};->someMethod{number}"
 
 
-def component(number):
-    owner, own = divmod(number - SHARED_COMPONENTS, OWN_COMPONENTS)
-    if owner < 0:
-        return f"com.library{number % 997}.sdk.View{number}Activity"
-    return f"{package(owner)}.ui.Screen{own}Activity"
+def shared_component(number):
+    return f"com.library{number % 997}.sdk.View{number}Activity"
+
+
+def own_components(owner):
+    start = f"{package(owner)}.ui.Screen"
+    return [f"{start}{number}Activity" for number in range(OWN_COMPONENTS)]
 
 
 def package(number):
@@ -40,7 +42,7 @@ def package(number):
 
 
 def generated_apps(count, libraries_an_app=13, own_methods=600):
-    """Each app's label, package, methods and components, as numbers.
+    """Each app's label, package, methods and shared components, as numbers.
 
     An app is its own code and some libraries. Methods, libraries and shared components all follow
     Zipf's law. Malware prefers other libraries, and 3% of the labels are wrong.
@@ -50,7 +52,7 @@ def generated_apps(count, libraries_an_app=13, own_methods=600):
     shared = zipf(SHARED_COMPONENTS, 5).cumsum()
 
     def draw(shares, size):
-        return np.searchsorted(shares[:-1], rng.random(size))
+        return shares[:-1].searchsorted(rng.random(size))
 
     libraries = by_rank[draw(methods, (LIBRARIES, 600))]
     tastes = zipf(LIBRARIES, 10) * np.exp(rng.normal(0, 0.6, (2, LIBRARIES)))
@@ -59,11 +61,29 @@ def generated_apps(count, libraries_an_app=13, own_methods=600):
     for number in range(count):
         owner = int(number / APPS_A_PACKAGE)
         label, has = int(owner % 4 == 0), np.zeros(METHODS, bool)
-        has[libraries[draw(tastes[label], rng.poisson(libraries_an_app))]] = True
+        has[libraries[draw(tastes[label], rng.poisson(libraries_an_app))].ravel()] = True
         has[own_code[rng.integers(len(own_code) - own_methods) :][:own_methods]] = True
-        own = SHARED_COMPONENTS + owner * OWN_COMPONENTS + np.arange(OWN_COMPONENTS)
-        components = np.append(np.unique(draw(shared, 5)), own)
-        yield label ^ (rng.random() < 0.03), owner, np.flatnonzero(has), components
+        components = np.array(sorted(set(draw(shared, 5).tolist())))
+        yield label ^ (rng.random() < 0.03), owner, has.nonzero()[0], components
+
+
+class GeneratedFeatures:
+    """Stands in for a table's tuple of features, of which a million apps have 20 million."""
+
+    def __init__(self, owners):
+        self.owners = owners
+
+    def __len__(self):
+        return METHODS + SHARED_COMPONENTS + self.owners * OWN_COMPONENTS
+
+    def __iter__(self):
+        from apkjury.features.feature import Feature
+
+        for name in map(method, range(METHODS)):
+            yield Feature("api", name.lower(), f"api:{name}")
+        own = chain.from_iterable(map(own_components, range(self.owners)))
+        for name in chain(map(shared_component, range(SHARED_COMPONENTS)), own):
+            yield Feature("component", f"activity:{name.lower()}", f"activity:{name}")
 
 
 def write_generated_table(count, path):
@@ -72,33 +92,29 @@ def write_generated_table(count, path):
 
     from apkjury import Table
     from apkjury.disk.matrix import collect
-    from apkjury.disk.records import collect_records
-    from apkjury.features.feature import Feature
     from apkjury.results.base import Source
     from apkjury.tables.write import save_table
 
-    components = SHARED_COMPONENTS + (int((count - 1) / APPS_A_PACKAGE) + 1) * OWN_COMPONENTS
-    labels, packages, apps, width = [], [], generated_apps(count), METHODS + components
+    features = GeneratedFeatures(int((count - 1) / APPS_A_PACKAGE) + 1)
+    labels, packages, apps, width = [], [], generated_apps(count), len(features)
+    own = METHODS + SHARED_COMPONENTS + np.arange(OWN_COMPONENTS)
+
+    def row(_, owner, methods, shared):
+        parts = methods, METHODS + shared, own + owner * OWN_COMPONENTS
+        return np.concatenate(parts, dtype=np.int32)
 
     def blocks():
         while some := list(islice(apps, 400)):
             labels.extend(app[0] for app in some)
             packages.extend(package(app[1]) for app in some)
-            rows = [np.append(app[2], METHODS + app[3]).astype(np.int32) for app in some]
+            rows = [row(*app) for app in some]
             starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
             cells = np.ones(starts[-1], np.float32), np.concatenate(rows), starts
             yield csr_array(cells, (len(rows), width))
 
-    features = chain(
-        (Feature("api", name.lower(), f"api:{name}") for name in map(method, range(METHODS))),
-        (
-            Feature("component", f"activity:{name.lower()}", f"activity:{name}")
-            for name in map(component, range(components))
-        ),
-    )
     table = Table(
         values=collect(blocks(), width),
-        features=collect_records(features, Feature),
+        features=features,
         labels=np.array(labels, np.int8),
         extras=pl.DataFrame({"sha256": [f"{n:064x}" for n in range(count)], "package": packages}),
         sources=(Source("apps", "", count),),
@@ -128,8 +144,8 @@ def extract_generated_apps(count, is_small):
     blank = App(**{each.name: [] for each in fields(App) if each.required})
 
     def reply(file):
-        _, owner, own, components = next(apps)
-        parts = {"activity": list(map(component, components.tolist()))}
+        _, owner, own, shared = next(apps)
+        parts = {"activity": [*map(shared_component, shared.tolist()), *own_components(owner)]}
         apis = list(map(methods.__getitem__, own.tolist()))
         facts = {"sha256": file.path.stem, "package": package(owner), "components": parts}
         return Reply(app=replace(blank, apis=apis, **facts))
@@ -139,7 +155,7 @@ def extract_generated_apps(count, is_small):
         (folder := Path(scratch, "apps")).mkdir()
         for number in range(count):
             (folder / f"{number:064x}.apk").touch()
-        with patch("apkjury.scanning.extract.Readers", return_value=readers):
+        with patch("apkjury.scanning.extract.readers_for", return_value=readers):
             result = apkjury.extract(folder, output=Path(scratch, "apps.parquet")).result
     print(sum(result.features.values()))
 

@@ -75,6 +75,33 @@ def test_copies_of_a_row_count_as_often_as_they_occur():
     assert forest.logits(np.array([[0], [1]])) == pytest.approx(np.log([1 / 9, 4]), abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("height", "width", "tuning"),
+    # With a penalty, LightGBM overlooks a feature below any split where it would gain nothing.
+    [(2500, 70, {}), (700, 3, {}), (300, 130, {"lambda_l2": 9, "num_leaves": 2})],
+)
+def test_trees_on_bits_are_those_of_lightgbm(monkeypatch, height, width, tuning):
+    rng = np.random.default_rng(width)
+    rows = csr_array(rng.random((height, width)) < rng.uniform(0.1, 0.9, width), dtype="f4")
+    weights = rng.uniform(0.5, 2, height)  # so that no two splits tie
+    malware = weights * (rows @ rng.normal(size=width) + rng.normal(size=height) > 0)
+    tuning = {"num_leaves": 12, "learning_rate": 0.3, "feature_fraction": 1} | tuning
+    expected = boosting.boost(rows, 0.2, malware, weights, 6, 0, int, tuning)
+    monkeypatch.setattr(boosting, "MOST_SPARSE_ENTRIES", 0)
+    monkeypatch.setattr(boosting, "lightgbm", None)
+    forest = boosting.boost(rows, 0.2, malware, weights, 6, 0, int, tuning)
+    assert forest.is_sound(width) and set(forest.cuts) == set(expected.cuts)
+    np.testing.assert_allclose(forest.logits(rows), expected.logits(rows), atol=1e-5)
+
+
+def test_trees_on_bits_find_the_telling_feature_among_a_share_of_them(monkeypatch):
+    monkeypatch.setattr(boosting, "MOST_SPARSE_ENTRIES", 0)
+    values = np.random.default_rng(0).random((900, 300)) < 0.4
+    labels = values[:, 277].astype(int)
+    forest = boosting.grow_forest(csr_array(values[:600], dtype="f4"), labels[:600], 25, 1, 0, int)
+    assert np.array_equal(forest.logits(values[600:]) > 0, labels[600:])
+
+
 def test_trees_do_not_depend_on_the_number_of_threads(monkeypatch):
     table, forests = apkjury.synthetic_sample(6000), []
     monkeypatch.setattr(boosting, "ENTRIES_PER_THREAD", 1)

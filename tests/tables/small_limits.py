@@ -10,7 +10,6 @@ def small_limits(cells=4000, names=100):
         "disk.matrix.MOST_CELLS_IN_MEMORY": cells,
         "disk.matrix.BLOCK_CELLS": cells,
         "models.trainer.BLOCK_CELLS": cells,
-        "models.boosting.BLOCK_CELLS": cells,
         "scanning.tabulating.BLOCK_CELLS": cells,
         "tables.stored.BLOCK_CELLS": cells,
         "disk.records.MOST_IN_MEMORY": names,

@@ -152,14 +152,6 @@ def test_test_rows_and_single_packages_choose_no_feature(files, tmp_path):
     assert not any(feature.kind == "component" for feature in run.detector.features)
 
 
-def test_trees_learn_the_same_from_dense_rows():
-    table = generated(0)
-    usual = apkjury.train(table, model="trees").detector.score(table)
-    with patch("apkjury.models.boosting.MOST_SPARSE_ENTRIES", 0):
-        dense = apkjury.train(table, model="trees").detector.score(table)
-    assert np.corrcoef(usual, dense)[0, 1] > 0.95  # Ties between splits can fall the other way.
-
-
 @pytest.mark.parametrize("method", ["info-gain", "cfs"])
 def test_selection_is_the_same(files, method):
     first, second = both_ways(lambda: apkjury.select(files / "flags.parquet", method=method))

@@ -1,4 +1,4 @@
-"""Growing gradient-boosted trees with LightGBM, and reading them into a `Forest`."""
+"""Growing gradient-boosted trees as a `Forest`: with LightGBM, or on bits for large 0/1 tables."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Floats, Ints, Sparse, row_hashes
 from apkjury.cores import available_cores
-from apkjury.disk.matrix import BLOCK_CELLS, column_counts, in_memory, is_binary
+from apkjury.disk.matrix import in_memory, is_binary
 from apkjury.memory import require_memory
 from apkjury.models.base import sigmoid
 from apkjury.models.forest import Forest
@@ -21,9 +21,10 @@ FEATURE_SHARE, FEWEST_FEATURES = 0.3, 16  # that each tree may use
 ENTRIES_PER_THREAD = 1 << 21
 # Sums of multiples of this are exact, so the trees do not depend on how threads share the rows.
 GRADIENT_STEP = 2.0**-24
-# What LightGBM holds for each cell of dense 0/1 rows, and for each entry of sparse ones.
-BYTES_A_CELL, BYTES_AN_ENTRY = 2, 30
-MOST_SPARSE_ENTRIES = 1 << 25
+# What is held for each cell of rows that are bits, and by LightGBM for each entry that is not 0.
+BYTES_A_CELL, BYTES_AN_ENTRY = 0.2, 30
+# Below either of these, LightGBM's sparse bins are quick and small enough.
+MOST_SPARSE_ENTRIES, LEAST_DENSITY = 1 << 23, 1 / 64
 
 
 def grow_forest(
@@ -56,7 +57,7 @@ def boost(
     `tuning` holds parameters of LightGBM.
     """
 
-    def log_loss(logits: Floats, _: object) -> tuple[Floats, Floats]:
+    def log_loss(logits: Floats, _: object = None) -> tuple[Floats, Floats]:
         scores = sigmoid(logits + start)
         expected = weights * scores
         gradient = np.rint((expected - malware) / GRADIENT_STEP) * GRADIENT_STEP
@@ -78,39 +79,25 @@ def boost(
         "verbosity": -1,
         **tuning,
     }
-    booster = lightgbm.Booster(parameters, _dataset(rows, parameters))
+    height, width = rows.shape
+    purpose = f"Growing trees on {height:,} rows of {width:,} features"
+    # The two ways draw different features, so where the rows are held must not decide between them.
+    if rows.nnz > max(MOST_SPARSE_ENTRIES, LEAST_DENSITY * height * width) and is_binary(rows):
+        from apkjury.models.bit_trees import BitBooster  # imports Numba
+
+        require_memory(int(BYTES_A_CELL * height * width), purpose)
+        on_bits, grown = BitBooster(rows, parameters), []
+        for done in range(trees):
+            grown.append(on_bits.grow(*log_loss(on_bits.logits)))
+            advance(done + 1)
+        return _forest(grown)
+    require_memory(BYTES_AN_ENTRY * rows.nnz, purpose)
+    dataset = lightgbm.Dataset(csr_matrix(in_memory(rows)), params=dict(parameters))
+    booster = lightgbm.Booster(parameters, dataset)
     for done in range(trees):
         booster.update(fobj=log_loss)
         advance(done + 1)
     return forest_of(booster)
-
-
-def _dataset(rows: Sparse, parameters: Mapping[str, object]) -> lightgbm.Dataset:
-    """The rows in LightGBM's bins. Large 0/1 tables get there without a copy in memory."""
-    height, width = rows.shape
-    dense, as_entries = BYTES_A_CELL * height * width, BYTES_AN_ENTRY * rows.nnz
-    purpose = f"Growing trees on {height:,} rows of {width:,} features"
-    # The two ways round differently, so where the rows are held must not decide between them.
-    if rows.nnz <= MOST_SPARSE_ENTRIES or as_entries < dense or not is_binary(rows):
-        require_memory(as_entries, purpose)
-        return lightgbm.Dataset(csr_matrix(in_memory(rows)), params=dict(parameters))
-    require_memory(dense, purpose)
-    # Two rows show LightGBM all the values. Its own sample would be 200,000 dense rows.
-    counts = column_counts(rows)
-    ends = np.array([counts == height, counts > 0], np.float32)
-    bins = lightgbm.Dataset(ends, params=dict(parameters))
-    return lightgbm.Dataset(_DenseRows(rows), params=dict(parameters), reference=bins)
-
-
-class _DenseRows(lightgbm.Sequence):
-    def __init__(self, rows: Sparse) -> None:
-        self._rows, self.batch_size = rows, max(1, BLOCK_CELLS // rows.shape[1])
-
-    def __len__(self) -> int:
-        return int(self._rows.shape[0])
-
-    def __getitem__(self, rows: int | slice | list[int]) -> Floats:
-        return np.asarray(self._rows[rows].tocsr().toarray())
 
 
 def _distinct_rows(values: Sparse, labels: Ints) -> tuple[Sparse, Floats, Floats]:
