@@ -33,6 +33,15 @@ def by_blocks(function: Callable[[Sparse], Any], values: Sparse) -> NDArray[Any]
     return np.concatenate([function(block) for block in values.blocks()])
 
 
+def reuse_freed_memory(megabytes: int) -> None:
+    """Before a loop that makes and drops arrays up to this size, which must be under 32 MB.
+
+    glibc returns them to the system each time, and the page faults can double the loop's time.
+    It stops once a larger block was freed: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    np.empty(megabytes << 20, np.uint8)
+
+
 def row_hashes(values: Sparse) -> Ints:
     """A 64-bit hash of each row of a float32 CSR matrix without stored zeros."""
     if hasattr(values, "blocks"):

@@ -2,7 +2,11 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -41,6 +45,26 @@ def _read(path: Path) -> str:
         return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items. Another thread makes the next one while the caller uses the last."""
+    from concurrent.futures import ThreadPoolExecutor  # not for `--help`
+
+    with ThreadPoolExecutor(1) as background:
+        coming = background.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = background.submit(next, items, None)
+            yield item
+
+
+def defer_numpy_tools() -> None:
+    """For a command, before it imports SciPy, which would spend 0.06 s to load these unused."""
+    import lazy_loader
+    import numpy
+
+    for name in {"f2py", "testing"} - vars(numpy).keys():
+        setattr(numpy, name, lazy_loader.load(f"numpy.{name}", suppress_warning=True))
 
 
 def spare_blas_threads() -> None:

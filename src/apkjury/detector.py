@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from apkjury.apk.notes import shown_path
-from apkjury.arrays import Bools, Floats, Ints, Sparse
+from apkjury.arrays import Bools, Floats, Ints, Sparse, reuse_freed_memory
 from apkjury.cores import available_cores
 from apkjury.errors import UserError, require
 from apkjury.features.coding import Ranges
@@ -41,14 +41,17 @@ def strongest(row_effects: Floats, flagged: Bools) -> tuple[Ints, Floats]:
 
     They are what raised a flagged row's score most; for other rows, what moved it most either way.
     """
-    strength = np.where(flagged[:, None], row_effects, np.abs(row_effects))
-    rows, columns, sizes = np.arange(len(strength)), [], []
-    for _ in range(MAX_REASONS):
-        best = strength.argmax(axis=1)
-        columns.append(best)
-        sizes.append(np.where(strength[rows, best] > 0, row_effects[rows, best], 0).round(4))
-        strength[rows, best] = 0
-    return np.transpose(columns), np.transpose(sizes)
+    # The larger of an effect and its opposite is its size. A flagged row's stay as they are.
+    strength = np.multiply(row_effects, np.where(flagged, 1.0, -1.0)[:, None], order="C")
+    cells = np.maximum(strength, row_effects, out=strength).reshape(-1)
+    starts = np.arange(len(strength)) * strength.shape[1]
+    columns = np.empty((MAX_REASONS, len(strength)), np.intp)
+    found = np.empty(columns.shape, bool)
+    for best, is_found in zip(columns, found, strict=True):
+        places = strength.argmax(axis=1, out=best) + starts
+        is_found[:], cells[places] = cells[places] > 0, 0
+    sizes = np.where(found, row_effects.take(columns + starts), 0).round(4)
+    return columns.T.astype(np.int32), sizes.T
 
 
 class Effects(NamedTuple):
@@ -63,7 +66,8 @@ class Effects(NamedTuple):
 
 
 CELLS_AT_ONCE = 1 << 21
-ROWS_AT_ONCE, BLOCKS_FOR_THREADS = 512, 16
+# Threads gain only on large blocks, but the blocks of a wide table must stay in the cache.
+LEAST_ROWS, MOST_ROWS, CELLS_IN_CACHE, BLOCKS_FOR_THREADS = 512, 2048, 1 << 19, 4
 SYNTHETIC = "The detector was trained on synthetic rows, and says nothing about real apps."
 
 Found = TypeVar("Found")
@@ -124,7 +128,7 @@ class Detector:
         Raises:
             UserError: A value is missing or is not a number, or too many features are absent.
         """
-        return sigmoid(np.concatenate(self._by_block(self.model.score, values, ROWS_AT_ONCE)))
+        return sigmoid(np.concatenate(self._by_block(self.model.score, values, MOST_ROWS)))
 
     def explain(self, values: Rows) -> list[tuple[Reason, ...]]:
         """For each row, the features that moved its score most. `values` is as in `score`."""
@@ -142,8 +146,7 @@ class Detector:
             logits, row_effects = self.model.explain(rows)
             return logits, *strongest(row_effects, sigmoid(logits) > self.threshold)
 
-        at_once = int(np.clip(CELLS_AT_ONCE // len(self.features), 1, ROWS_AT_ONCE))
-        blocks = self._by_block(explain_block, values, at_once)
+        blocks = self._by_block(explain_block, values, max(1, CELLS_AT_ONCE // len(self.features)))
         return Effects(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def phrases(self, columns: Ints) -> list[str]:
@@ -175,19 +178,21 @@ class Detector:
         write_bytes(path, encode_detector(self))
 
     def _by_block(
-        self, work: Callable[[Floats | Sparse], Found], rows: Rows, at_once: int
+        self, work: Callable[[Floats | Sparse], Found], rows: Rows, most: int
     ) -> list[Found]:
         """What `work` makes of each block of rows; of an empty one if there are no rows."""
         values = _as_matrix(rows, self)
+        at_once = min(max(CELLS_IN_CACHE // len(self.features), LEAST_ROWS), MOST_ROWS, most)
 
         def on_block(start: int) -> Found:
             return work(values[start : start + at_once])
 
         starts = range(0, max(1, values.shape[0]), at_once)
-        if len(starts) < BLOCKS_FOR_THREADS:
+        if len(starts) < BLOCKS_FOR_THREADS or values.shape[0] <= LEAST_ROWS:
             return list(map(on_block, starts))
         from threadpoolctl import threadpool_limits  # not for a small scan, which must start fast
 
+        reuse_freed_memory(30)
         with threadpool_limits(1), ThreadPoolExecutor(available_cores()) as pool:
             return list(pool.map(on_block, starts))
 

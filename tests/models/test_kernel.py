@@ -103,7 +103,7 @@ def test_the_reference_is_the_slope_of_cross_entropy():
     start = network.parameters.astype(float)
 
     def loss(parameters):
-        z = Network(network.sizes, parameters, "sigmoid").sums(x)[-1].item()
+        z = Network(network.sizes, parameters, "sigmoid").precise_logits(x).item()
         return np.logaddexp(0, z) - y[0] * z
 
     slopes = [(loss(start + h) - loss(start - h)) / 2e-6 for h in 1e-6 * np.eye(len(start))]

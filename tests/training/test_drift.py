@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from apps.builders import write_app
+from apps.detectors import linear_detector
 from manual import commands, examples
 from scipy.stats import binomtest
 from sklearn.metrics import f1_score
@@ -122,6 +123,21 @@ def test_rows_read_alike_as_a_list_and_as_a_frame(frame, detectors, own):
     assert result.rows[:0] == [] and pickle.loads(pickle.dumps(result)) == result
     if own:
         assert [row.reasons for row in rows] == detectors[0].explain(frame)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_reasons_are_the_same_when_found_with_the_scores(frame, detectors, copies):
+    rows = pl.concat([frame] * copies)
+    lazy, eager = (apkjury.predict(rows, detectors[0], explain=each) for each in (False, True))
+    assert list(eager.rows) == list(lazy.rows)
+    assert eager.to_polars().rows(named=True) == [row.to_row() for row in lazy.rows]
+
+
+@pytest.mark.parametrize("weight", [0.125, -0.005, 0.015, -0.0003, 0.0, 99.999, -250.0])
+def test_a_frame_words_any_size_as_a_reason_does(weight):
+    detector = linear_detector({"a": weight, "b": -0.5}, bias=-1)
+    result = apkjury.predict(pl.DataFrame({"a": [1, 1, 0, 0], "b": [1, 0, 1, 0]}), detector)
+    assert result.to_polars().rows(named=True) == [row.to_row() for row in result.rows]
 
 
 def test_apps_to_label_have_no_label_twin_or_shared_package(frame, detectors):

@@ -9,6 +9,7 @@ import apkjury
 from apkjury.cli.options import Data, DetectorOutput, Json, PooledData, Report, add_command
 from apkjury.cli.output import check_outputs, report_and_show, save_detector, say, show
 from apkjury.cli.progress import progress_bars
+from apkjury.cores import defer_numpy_tools, spare_blas_threads
 from apkjury.errors import require
 from apkjury.selection.settings import SELECT
 from apkjury.training.settings import EVALUATE, PREDICT, TRAIN
@@ -56,6 +57,8 @@ def evaluate(
 
     Example: apkjury evaluate apps.parquet --detector detector.safetensors
     """
+    spare_blas_threads()
+    defer_numpy_tools()
     if changed:
         from apkjury.tables.write import check_table_path, write_frame
         from apkjury.training.comparing import changed_frame
@@ -88,13 +91,16 @@ def predict(
 
     Example: apkjury predict apps.parquet -o scores.csv
     """
+    spare_blas_threads()
+    defer_numpy_tools()
     from apkjury.tables.write import check_table_path, write_frame
 
     if output:
         check_table_path(output)
     check_outputs([data, options.get("detector")], output, report)
+    explain = as_json or bool(output and not scores_only)
     with progress_bars() as progress:
-        result = apkjury.predict(data, progress=progress, **options)
+        result = apkjury.predict(data, explain=explain, progress=progress, **options)
     if output:
         frame = result.rows.to_polars(reasons=not scores_only)
         unwanted = {cells.name for cells in frame if cells.null_count() == len(cells)}
@@ -121,6 +127,7 @@ def select(
 
     Example: apkjury select drebin --method chi-squared --top 20
     """
+    defer_numpy_tools()
     from apkjury.tables.write import check_table_path
 
     if output:

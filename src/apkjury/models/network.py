@@ -94,19 +94,27 @@ class Scaling:
         if isinstance(values, np.ndarray):
             return self._scale(values, slice(None))
         values = values.tocsr()  # A `DiskMatrix` is loaded here.
-        if self._changes_nothing(values):
-            return values
-        at_zero = self._scale(np.zeros(len(self.low)), slice(None))
-        data = self._scale(values.data, values.indices) - at_zero[values.indices]
         sparse = type(values)
+        if self._is_within_flags(values):
+            if self.ceiling == 1:
+                return values
+            data = values.data.astype(np.float32, copy=False) * np.float32(self.ceiling)
+            return sparse((data, values.indices, values.indptr), values.shape)
+        at_zero = self._scale(np.zeros(len(self.low)), slice(None))
+        data = self._scale(values.data, values.indices)
+        if not at_zero.any():
+            return sparse((data, values.indices, values.indptr), values.shape)
+        data -= at_zero[values.indices]
         scaled = sparse((data, values.indices, values.indptr), values.shape)
-        if at_zero.any():
-            scaled = scaled + sparse(np.ones((values.shape[0], 1), np.float32)) @ sparse([at_zero])
-        return scaled
+        return scaled + sparse(np.ones((values.shape[0], 1), np.float32)) @ sparse([at_zero])
 
-    def _changes_nothing(self, values: Sparse) -> bool:
-        """True for the usual 0/1 table, which then needs no copy."""
-        if self.ceiling != 1 or self.low.any() or not np.isin(self.high, (0, 1)).all():
+    @cached_property
+    def _is_for_flags(self) -> bool:
+        return not self.low.any() and bool(np.isin(self.high, (0, 1)).all())
+
+    def _is_within_flags(self, values: Sparse) -> bool:
+        """True for the usual 0/1 table, which only the ceiling changes."""
+        if not self._is_for_flags:
             return False
         within = values.data.min(initial=0) >= 0 and values.data.max(initial=0) <= 1
         return bool(within and (self.high.all() or not (self.high == 0)[values.indices].any()))
@@ -164,17 +172,36 @@ class Network:
     def activate(self, sums: Floats) -> Floats:
         return np.maximum(sums, 0) if self.activation == "relu" else sigmoid(sums)
 
-    def sums(self, inputs: Floats | Sparse) -> list[Floats]:
-        """What each layer's units receive, for scaled rows, in float64."""
-        sums: list[Floats] = []
-        for layer in self.precise_layers:
-            sums.append((self.activate(sums[-1]) if sums else inputs) @ layer[:-1])
-            sums[-1] += layer[-1]
+    @cached_property
+    def _sums_at_zero(self) -> list[Floats]:
+        """What each layer's units receive when all inputs are 0."""
+        sums = [self.precise_layers[0][-1]]
+        for layer in self.precise_layers[1:]:
+            sums.append(self.activate(sums[-1]) @ layer[:-1] + layer[-1])
         return sums
+
+    def precise_logits(self, inputs: Floats | Sparse, slopes: list[Floats] | None = None) -> Floats:
+        """The log-odds of scaled rows, in float64.
+
+        Each layer passes on how it differs from when all inputs are 0. For each hidden layer,
+        `slopes` gains the units' change in output over their change in input.
+        """
+        run = inputs @ self.precise_layers[0][:-1]
+        for layer, start in zip(self.precise_layers[1:], self._sums_at_zero, strict=False):
+            if self.activation == "relu":
+                rise = np.maximum(run, -start, out=run if slopes is None else None)
+                rise -= np.maximum(-start, 0)
+            else:
+                rise = self.activate(start + run) - self.activate(start)
+            if slopes is not None:
+                with np.errstate(invalid="ignore"):  # `fmax` turns 0 / 0 into 0
+                    slopes.append(np.fmax(np.divide(rise, run, out=run), 0, out=run))
+            run = rise @ layer[:-1]
+        return np.asarray(run[:, 0] + self._sums_at_zero[-1])
 
     def logits(self, inputs: Floats | Sparse) -> Floats:
         # Rounding makes a row's score the same whichever other rows are scored with it.
-        return self.sums(inputs)[-1][:, 0].astype(np.float32)
+        return self.precise_logits(inputs).astype(np.float32)
 
 
 def parameter_count(sizes: Sequence[int]) -> int:

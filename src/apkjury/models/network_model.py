@@ -74,18 +74,14 @@ class NetworkModel(Model):
 
     def explain(self, rows: Floats | Sparse) -> tuple[Floats, Floats]:
         """By DeepLIFT's rescale rule, against inputs that are all 0."""
-        network, inputs = self.network, self._inputs(rows)
-        sums, empty = network.sums(inputs), network.sums(np.zeros((1, network.sizes[0])))
-        slopes = np.ones_like(sums[-1])
-        for layer in range(len(sums) - 1, 0, -1):
-            run = sums[layer - 1] - empty[layer - 1]
-            rise = network.activate(sums[layer - 1]) - network.activate(empty[layer - 1])
-            run[run == 0] = 1
-            slopes = slopes @ network.precise_layers[layer][:-1].T
-            slopes *= np.divide(rise, run, out=rise)
+        inputs, slopes = self._inputs(rows), list[Floats]()
+        logits = self.network.precise_logits(inputs, slopes)
+        *layers, last = self.network.precise_layers
+        effects = last[:-1].T
+        for layer, slope in zip(layers[::-1], slopes[::-1], strict=True):
+            effects = np.multiply(slope, effects, out=slope) @ layer[:-1].T
         dense = inputs if isinstance(inputs, np.ndarray) else inputs.toarray()
-        effects = dense * (slopes @ network.precise_layers[0][:-1].T)
-        return sums[-1][:, 0].astype(np.float32), effects
+        return logits.astype(np.float32), dense * effects
 
     def state(self) -> ModelState:
         network, scaling = self.network, self.scaling

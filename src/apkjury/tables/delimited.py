@@ -275,7 +275,9 @@ def _only_rows(
     part: str, header: str | None, separator: str, names: list[str], ignored: Counter[str]
 ) -> str:
     """Blank out comments, and the header where joined files repeat it. Line numbers stay."""
-    if not (("#" in part and "\n#" in f"\n{part}") or (header and header[:200] in part)):
+    # The search for one character is much quicker, so it goes first.
+    has_comment = "#" in part and "\n#" in f"\n{part}"
+    if not (has_comment or (header and header[0] in part and header[:200] in part)):
         return part
     lines = io.StringIO(part).readlines()
     quoted = False

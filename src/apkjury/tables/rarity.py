@@ -11,7 +11,7 @@ import polars as pl
 from scipy import sparse
 
 from apkjury.arrays import Bools, Floats, Ints, Sparse
-from apkjury.disk.matrix import DiskMatrix, in_memory, is_binary, map_rows
+from apkjury.disk.matrix import DiskMatrix, column_counts, in_memory, is_binary, map_rows
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.features.meaning import can_identify_app
@@ -47,7 +47,7 @@ def packages_having(values: Sparse, packages: Ints) -> Ints:
         return values.count_groups(packages)
     if count_packages(packages) < len(packages):
         values = _rows_by_package(values, packages)
-    return np.bincount(values.indices, minlength=values.shape[1])
+    return column_counts(values)
 
 
 def packages_having_pairs(values: Sparse, packages: Ints) -> Ints:

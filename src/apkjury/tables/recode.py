@@ -31,6 +31,8 @@ def in_trained_coding(table: Table, trained: Ranges) -> tuple[Table, list[str]]:
     if not (signed.any() or amounts.any()) and is_binary(table.values):
         return table, []
     table = loaded(table)
+    if amounts.all() and len(table.known) == 1 and count_cells(table.values[:1000]).others.all():
+        return table, []  # The first rows already show that these are all amounts too.
     features, presence = table.features, means_presence(table.features)
     flags = (trained.low == 0) & (trained.high == 1)
     to_flags, to_signed, weights = [], [], np.zeros_like(flags)

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from apkjury.arrays import Bools, Floats, Ints, Sparse
+from apkjury.arrays import Bools, Floats, Ints, Sparse, reuse_freed_memory
+from apkjury.cores import one_ahead
 from apkjury.errors import UserError, require
 from apkjury.tables.numbers import Mark, plain_numbers
 from apkjury.tables.table import MAX_COLUMNS, MAX_NONZEROS, MAX_ROWS
@@ -180,9 +181,10 @@ def sheet_of_blocks(
     verbatim = np.zeros(len(names), bool)
     verbatim[list(wanted(names))] = True
     unasked = ~verbatim
+    reuse_freed_memory(8)
     while True:
         builder = _SheetBuilder(names, verbatim, mark)
-        for block in read():
+        for block in one_ahead(read()):
             builder.add(block)
             texts = np.flatnonzero(builder.needed & unasked).tolist()
             if len(texts) > FEW_TEXT_COLUMNS and len(texts) * builder.rows > MOST_TEXT_CELLS:
@@ -232,6 +234,8 @@ class _SheetBuilder:
 
     def _texts_to_read(self, block: Block) -> tuple[Ints, pl.Series]:
         """Verbatim cells are read as numbers only to tell whether a whole row is empty."""
+        if not len(block.text_at):
+            return block.text_at, block.texts
         row_starts = np.searchsorted(block.text_at, np.arange(block.rows + 1) * self.width)
         if (np.diff(row_starts) == self.width).any():
             return block.text_at, block.texts

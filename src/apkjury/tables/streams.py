@@ -26,6 +26,7 @@ FORMATS = "CSV, TSV, Parquet, xlsx, ARFF, libsvm, JSON or .npz"
 # What spreadsheets save. With every encoding allowed, a lone accent among digits misleads chardet.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932")
+_PLAIN_ASCII = bytes(range(32, 127)) + b"\t\n\r"
 DAMAGE: Any = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.error, lzma.LZMAError)
 DAMAGE += (EOFError, NotImplementedError)
 _INFLATERS: dict[bytes, Any] = {b"\x1f\x8b\x08": igzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
@@ -158,7 +159,9 @@ class Content:
 
 
 def _encoding_of(head: bytes) -> str:
-    import chardet  # slow to start
+    if not head.translate(None, _PLAIN_ASCII):
+        return "utf-8"
+    import chardet  # takes 0.1 s to start
 
     found = chardet.detect(head, max_bytes=BLOCK, include_encodings=ENCODINGS)["encoding"]
     if found is None:

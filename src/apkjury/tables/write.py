@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from apkjury.arrays import BENIGN, MALWARE, Floats
+from apkjury.cores import one_ahead
 from apkjury.disk.matrix import in_memory
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature, plain_name
@@ -43,7 +44,7 @@ from apkjury.text import FORMULA, listed
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_TEXT = 1_048_575, 16_384, 32_767
-CELLS_AT_ONCE, ROWS_AT_ONCE = 1 << 22, 1 << 14
+CELLS_AT_ONCE, ROWS_AT_ONCE = 1 << 22, 1 << 15
 
 _Rows: TypeAlias = tuple[pl.DataFrame, Floats | None]
 """Some rows: their leading columns, and their features if the table has any."""
@@ -174,18 +175,21 @@ def _is_number(cells: pl.Series) -> bool:
 
 def _write_text(path: Path, header: list[str], blocks: Iterable[_Rows], separator: str) -> None:
     """Polars' writer would need a column for each feature, and does not guard against formulas."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        print(separator.join(_fields(pl.Series(header, dtype=pl.String), separator)), file=file)
+
+    def frames() -> Iterator[pl.DataFrame]:
+        yield _fields(pl.Series(header, dtype=pl.String), separator).str.join(separator).to_frame()
         for left, numbers in blocks:
             fields = [_fields(cells, separator) for cells in left]
             fields += [] if numbers is None else [_joined(numbers, separator)]
-            lines = pl.select(pl.concat_str(fields, separator=separator).str.join("\n"))
-            print(lines.item(), file=file)
+            yield pl.DataFrame({str(place): cells for place, cells in enumerate(fields)})
+
+    with writing(path) as file:
+        for frame in one_ahead(frames()):
+            frame.write_csv(file, include_header=False, separator=separator, quote_style="never")
 
 
-def _fields(cells: pl.Series, separator: str) -> pl.Series:
-    text = as_text(cells).fill_null("")
-    if _is_number(cells):
+def _fields(text: pl.Series, separator: str) -> pl.Series:
+    if _is_number(text):
         return text
     # Looking is much quicker than replacing, and most columns need no change.
     if text.str.contains(f"^({FORMULA})").any():
@@ -196,7 +200,8 @@ def _fields(cells: pl.Series, separator: str) -> pl.Series:
         return text
     has_quotes = text.str.contains('"', literal=True).any()
     inner = text.str.replace_all('"', '""', literal=True) if has_quotes else text
-    return ('"' + inner + '"').zip_with(needs_quotes, text)
+    quoted = pl.select(pl.concat_str(pl.lit('"'), inner, pl.lit('"'))).to_series()
+    return quoted.zip_with(needs_quotes, text)
 
 
 def _joined(numbers: Floats, separator: str) -> pl.Series:

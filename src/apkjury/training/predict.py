@@ -35,13 +35,16 @@ def predict(
     *,
     threshold: float | None = None,
     to_label: int | None = None,
+    explain: bool = False,
     label: str | None = None,
     positive: str | None = None,
     progress: Progress = silent,
 ) -> PredictResult:
     """Give each row of a table a score, a verdict and reasons. The table needs no labels.
 
-    The result's `rows` read like a list, and `rows.scores` is an array of all the scores.
+    The result's `rows` read like a list, and `rows.scores` is an array of all the scores. Reasons
+    are worked out when they are read. If you will read them all, `explain=True` is quicker: it
+    finds them together with the scores.
 
     >>> detector = train("apps.csv").detector
     >>> rows = predict(synthetic_sample(50, seed=2), detector).rows
@@ -56,7 +59,8 @@ def predict(
     scored, untraced = scorable_rows(table, detector)
     lined, coverage, notes = line_up_for(table, detector, scored)
     progress("Scoring", 0, len(table))
-    rows = ScoredRows(table, lined, detector, scored, uses_rules=is_default)
+    explain = explain and not to_label
+    rows = ScoredRows(table, lined, detector, scored, uses_rules=is_default, explain=explain)
     progress("Scoring", len(table), len(table))
     if to_label:
         from apkjury.training.labelling import most_worth_labelling
