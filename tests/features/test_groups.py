@@ -155,6 +155,34 @@ def test_a_detector_that_stored_misread_names_still_lines_up_and_now_matches_app
     assert providers(stored, identify([SMS]), complete=True) == [[0], None, []]
 
 
+@pytest.mark.parametrize(
+    ("column", "fact"),
+    [
+        ("Manifest.permission.SEND_SMS", SMS),
+        ("android.Manifest.permission.SEND_SMS", SMS),
+        ("android.Manifest$permission.SEND_SMS", SMS),
+        ("android.permissions.SEND_SMS", SMS),
+        ("android.permission.SEND_SMS_x", SMS),
+        ("Manifest.permission.INSTALL_SHORTCUT", SHORTCUT),
+        ("Intent.ACTION_BOOT_COMPLETED", BOOT),
+        ("android.content.Intent.ACTION_BOOT_COMPLETED", BOOT),
+        ("Intent.ACTION_SHUTDOWN", "intent:android.intent.action.ACTION_SHUTDOWN"),
+    ],
+)
+def test_the_name_of_a_constant_means_its_value(column, fact):
+    stored = [Feature("permission", "as.an.earlier.version.READ_IT", column)]
+    for features in (identify([column]), up_to_date(stored)):
+        assert Matcher(features).matches(key_of(fact)) == [0]
+
+
+def test_a_name_that_apps_requested_by_mistake_stays_their_mistake():
+    mistake = "Manifest.permission.SEND_SMS"
+    for header in ([f"permission:{mistake}"], [mistake, "android.permission.SEND_SMS"]):
+        matcher = Matcher(identify(header)[:1])
+        assert matcher.matches(key_of(f"permission:{mistake}")) == [0]
+        assert matcher.matches(key_of(SMS)) == []
+
+
 def test_scan_looks_for_methods_of_libraries_in_the_frameworks_packages():
     features = identify(["Landroid/support/v7/widget/Toolbar;->setLogo(I)V"])
     assert lookup_for(features).methods == {"landroid/support/v7/widget/toolbar;->setlogo"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import repeat
 
 from apkjury.features.feature import COPY_MARK, Feature, Key, plain_name
-from apkjury.features.spellings import Reading, read_prefixed, read_spelling
+from apkjury.features.spellings import Reading, read_alias, read_prefixed, read_spelling
 from apkjury.features.vocabulary import MISSPELLINGS, everyday_words, known_names, system_calls
 
 # A name such as `size` or `feature_12` has no group to look for.
@@ -39,6 +39,11 @@ def identify(columns: Sequence[str]) -> tuple[Feature, ...]:
         None if name in known or _NUMBERED.fullmatch(name) else read_spelling(text)
         for text, name in zip(texts, names, strict=True)
     ]
+    if aliases := {i: alias for i, t in enumerate(texts) if "." in t and (alias := read_alias(t))}:
+        # Some apps request such a name by mistake. Beside the right name, it stands for that.
+        right = {each.key for each in spelled if each}
+        for index, alias in aliases.items():
+            spelled[index] = spelled[index] if alias.key in right else alias
     header = _read_header(texts, names, spelled)
     claims: dict[Key, list[int]] = defaultdict(list)
     for index, keys in enumerate(map(_possible_keys, texts, names, spelled, repeat(header))):

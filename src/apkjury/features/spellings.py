@@ -47,6 +47,24 @@ _PLATFORM_METHOD = re.compile(r"L?(android|com\.android|dalvik|javax?|org)\.")
 _INTENT = re.compile(r"\.(action|intent)\.|^android\.(?!hardware|software).*\.[a-z]+_[a-z_]+$")
 # pandas renames a repeated column so.
 _NUMBERED_COPY = re.compile(r"(android\.(?:permission|intent\.action)\.\w+)\.\d", re.IGNORECASE)
+# The names of Java's constants, two common slips, and what pandas' `merge` adds.
+_PERMISSION_ALIAS = re.compile(
+    r"(?i)(?:(?:android\.)?manifest[.$]permission|android\.permissions)\.(\w+)"
+    r"|android\.permission\.(\w+)_[xy]"
+)
+_INTENT_ALIAS = re.compile(r"(?i)(?:android\.content\.)?intent\.action[._](\w+)")
+
+
+def read_alias(text: str) -> Reading | None:
+    """The platform's name that is meant by one such as `Manifest.permission.SEND_SMS`."""
+    if match := _PERMISSION_ALIAS.fullmatch(text):
+        kind, name = "permission", match[1] or match[2]
+    elif match := _INTENT_ALIAS.fullmatch(text):
+        kind, name = "intent", match[1]
+    else:
+        return None
+    key = _key(KINDS[kind], name)
+    return Reading(key, text) if key and known_names().get(key[1].lower()) == key else None
 
 
 def read_spelling(text: str) -> Reading | None:
