@@ -155,12 +155,12 @@ def row_blocks(values: Sparse) -> Iterator[Sparse]:
     return (in_memory(values[rows] if len(slices) > 1 else values) for rows in slices)
 
 
-def collect(blocks: Iterable[Sparse], width: int) -> Sparse:
-    """The blocks' rows as a CSR array, or as a `DiskMatrix` if they have many cells."""
+def collect(blocks: Iterable[Sparse], width: int, most: int = MAX_CSR_CELLS) -> Sparse:
+    """The rows as a CSR array, or as a `DiskMatrix` if the cells are many or over `most`."""
     rest, held, cells = iter(blocks), [], 0
     for block in rest:
         held.append(block)
-        if (cells := cells + block.nnz) > MOST_CELLS_IN_MEMORY:
+        if (cells := cells + block.nnz) > min(most, MOST_CELLS_IN_MEMORY):
             return DiskMatrix.of(chain((held.pop(0) for _ in range(len(held))), rest), width)
     return held[0] if len(held) == 1 else sparse.vstack(held, format="csr")
 

@@ -4,6 +4,7 @@ import heapq
 import tempfile
 import threading
 import weakref
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -18,7 +19,8 @@ Record = TypeVar("Record")
 
 MOST_IN_MEMORY = 300_000
 """A feature takes about 300 bytes as Python objects."""
-CHUNK = 1024
+CHUNK = 256
+"""A merge holds one for each of its runs."""
 
 
 class TemporaryFile:
@@ -78,19 +80,20 @@ class DiskList(Sequence[Record]):
     ) -> None:
         self._file, self._chunk = file or TemporaryFile(), CHUNK
         self._decoder = msgspec.msgpack.Decoder(list[record_type])
-        self._places: list[tuple[int, int]] = []
+        self._starts, self._sizes = array("q"), array("q")
         self._last: tuple[int, list[Record]] = -1, []
         self._length = 0
         for chunk in batched(records, self._chunk):
             packed = isal_zlib.compress(msgspec.msgpack.encode(chunk), 1)
-            self._places.append((self._file.append(packed), len(packed)))
+            self._starts.append(self._file.append(packed))
+            self._sizes.append(len(packed))
             self._length += len(chunk)
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Record]:
-        return chain.from_iterable(map(self._read, range(len(self._places))))
+        return chain.from_iterable(map(self._read, range(len(self._starts))))
 
     @overload
     def __getitem__(self, index: int) -> Record: ...
@@ -105,7 +108,7 @@ class DiskList(Sequence[Record]):
         return last[1][place]
 
     def _read(self, number: int) -> list[Record]:
-        start, size = self._places[number]
+        start, size = self._starts[number], self._sizes[number]
         return self._decoder.decode(isal_zlib.decompress(self._file.read([start], [size])))
 
 
@@ -119,8 +122,9 @@ def collect_records(records: Iterable[Record], record_type: type[Record]) -> Any
 def external_sort(records: Iterable[Record], record_type: Any) -> Iterable[Record]:
     """The records in order. If they are many, sorted runs go to disk and are merged from there."""
     runs: list[Sequence[Any]] = []
-    file, rest = None, iter(records)
-    while len(run := sorted(islice(rest, MOST_IN_MEMORY))) == MOST_IN_MEMORY:  # type: ignore[type-var]
+    # One sort often feeds another, and that a `collect_records`.
+    file, rest, size = None, iter(records), max(1, MOST_IN_MEMORY // 3)
+    while len(run := sorted(islice(rest, size))) == size:  # type: ignore[type-var]
         file = file or TemporaryFile()
         runs.append(DiskList(run, record_type, file))
         run.clear()

@@ -7,6 +7,7 @@ and the stored formats all follow from it.
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Literal
 
 from apkjury.apk.platform import FRAMEWORK_PACKAGES
@@ -213,10 +214,9 @@ def is_library_method(name: str, spelling: str) -> bool:
     return name[0] != "*" and not name.startswith(FRAMEWORK_PACKAGES, 1)
 
 
-def _direct_method_columns(app: App) -> list[str]:
+def direct_methods(app: App) -> Iterable[str]:
     """Public tables and older ones of ours hold direct references only, so the rest are apart."""
-    indirect = set(app.indirect_apis)
-    return [f"api:{name}" for name in app.apis + app.library_methods if name not in indirect]
+    return filterfalse(set(app.indirect_apis).__contains__, app.apis + app.library_methods)
 
 
 def _method_phrase(name: str, text: str) -> str:
@@ -306,7 +306,7 @@ _ENTRIES = (
         groups="api(call)?|call|method",
         parse=_method_name,
         origin="file",
-        columns=_direct_method_columns,
+        columns=lambda app: [f"api:{name}" for name in direct_methods(app)],
         is_recorded=lambda name, spelling: (
             name in LIBRARY_METHODS or not is_library_method(name, spelling)
         ),

@@ -43,6 +43,11 @@ def columns_of(app: App) -> list[str]:
     return columns if "".join(columns).isprintable() else list(map(_one_line, columns))
 
 
+def method_column(method: str) -> str:
+    """The column that `columns_of` gives for one of an app's `direct_methods`."""
+    return _one_line(f"api:{method}")
+
+
 def _one_line(name: str) -> str:
     """Strings are the detector's own texts, so they must stay as they are."""
     is_kept = name.isprintable() or name.startswith("string:")

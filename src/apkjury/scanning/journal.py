@@ -6,15 +6,17 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Self
 
 import msgspec
+from msgspec.structs import replace
 
 import apkjury
 from apkjury.errors import UserError, require
-from apkjury.features.matching import columns_of
+from apkjury.features.kinds import direct_methods
+from apkjury.features.matching import columns_of, method_column
 from apkjury.results.apps import App
 from apkjury.scanning.messages import as_line
 
@@ -38,6 +40,21 @@ class _Names(msgspec.Struct):
     new_names: list[str]
 
 
+class _Numbers(dict[str, int]):
+    """The number of each method's column. Spelling out an app's 5,000 would double the time."""
+
+    def __init__(self, first: int) -> None:
+        self.of_columns: dict[str, int] = defaultdict(count(first).__next__)
+
+    def __missing__(self, method: str) -> int:
+        return self.setdefault(method, self.of_columns[method_column(method)])
+
+    def of_app(self, app: App) -> Iterator[int]:
+        others = columns_of(replace(app, apis=[], library_methods=[]))
+        methods = map(self.__getitem__, direct_methods(app))
+        return chain(methods, map(self.of_columns.__getitem__, others))
+
+
 class Journal:
     """Rows, a line each: in a file if there is a table to write, and otherwise in memory.
 
@@ -52,7 +69,7 @@ class Journal:
         self.places: dict[int, int] = {}
         """Where each row is, by its file's stamp."""
         self.name_count = self._end = 0
-        self._numbers: dict[str, int] = {}
+        self._numbers = _Numbers(0)
 
     def __enter__(self) -> Self:
         self._writer: IO[bytes] = io.BytesIO()
@@ -71,14 +88,14 @@ class Journal:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         self._files.close()
-        if self._path and not (error_type and self.places):
+        if self._path and not (error_type and self._end > len(self._header)):
             self._path.unlink(missing_ok=True)
 
     def add(self, stamp: int, app: App) -> None:
-        if not 0 < len(self._numbers) < MOST_NAMES_HELD:
-            self._numbers = defaultdict(count(self.name_count).__next__)
-        numbers, held = self._numbers, len(self._numbers)
-        columns = array("i", map(numbers.__getitem__, columns_of(app))).tobytes()
+        if not 0 < len(self._numbers.of_columns) < MOST_NAMES_HELD:
+            self._numbers = _Numbers(self.name_count)
+        numbers, held = self._numbers.of_columns, len(self._numbers.of_columns)
+        columns = array("i", list(self._numbers.of_app(app))).tobytes()
         new_names = list(islice(reversed(numbers), len(numbers) - held))[::-1]
         line = as_line(Row(stamp, app.sha256, app.package, columns, new_names))
         if not self._end:
@@ -90,9 +107,12 @@ class Journal:
         self._reader.seek(place)
         return msgspec.json.decode(self._reader.readline(), type=Row)
 
+    def free_memory(self) -> None:
+        """Forget `places`, and the names that are held. Rows can still be read."""
+        self.places, self._numbers = {}, _Numbers(0)
+
     def names(self) -> Iterator[str]:
         """The name that each number stands for, in order. No row may be read meanwhile."""
-        self._numbers = {}
         self._reader.seek(len(self._header))
         for line in self._reader:
             yield from msgspec.json.decode(line, type=_Names).new_names

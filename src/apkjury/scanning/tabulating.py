@@ -6,7 +6,7 @@ import hashlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, compress, count, groupby
+from itertools import chain, compress, count, groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,11 +39,12 @@ if TYPE_CHECKING:
     from apkjury.traces.folder import TraceFolder
 
 _MOST_REMARKS, _ROWS_AT_ONCE = 10, 20_000
+_MOST_CELLS_HELD = 1 << 23
 _OWN = "sha256", "package", "path"
 _FILE = {**dict.fromkeys(_OWN, pl.String), "label": pl.Int8, "stamp": pl.UInt64, "place": pl.Int64}
 
 Files = Callable[[], Iterable[InputFile]]
-"""Gives the files that are apps, each time in the same order."""
+"""Gives the files that are apps, each time in the same order, until the table is built."""
 
 
 class EarlierTable(NamedTuple):
@@ -95,11 +96,10 @@ def build_table(
     row_of_file, firsts = _rows_of(read["sha256"], old)
     copies = read["path"].filter(~read["sha256"].is_first_distinct())
     notes = _note("Skipped copies of other files", copies)
-    new, kept = read[firsts], len(old or ())
-    extras = new.select(_OWN)
+    extras, kept = read.select(_OWN)[firsts], len(old or ())
     if old:
-        extras = pooled_extras([old.extras, extras], [kept, len(new)])
-        notes.append(f"Added {counted(len(new), 'app')} to the {kept:,} that the table had.")
+        extras = pooled_extras([old.extras, extras], [kept, len(firsts)])
+        notes.append(f"Added {counted(len(firsts), 'app')} to the {kept:,} that the table had.")
 
     claims = [(row_of_file, read["label"].to_numpy())]
     if sheet:
@@ -109,7 +109,7 @@ def build_table(
     labels, label_notes = _labels(claims, extras["path"], old)
     notes += label_notes
 
-    cells: Iterable[bytes] = (journal.row(place).columns for place in new["place"])
+    cells: Iterable[bytes] = (journal.row(place).columns for place in read["place"][firsts])
     trace_names: list[str] = []
     if traces:
         paths = compress((file.path for file in files()), np.isin(np.arange(len(read)), firsts))
@@ -118,18 +118,25 @@ def build_table(
         extras, notes = observed.extras, notes + observed.notes
     if TRACES_COLUMN in extras.columns:
         extras = extras.with_columns(pl.col(TRACES_COLUMN).fill_null(NO_TRACES))
+    stamps = _stamps(read["stamp"], row_of_file, len(labels), earlier)
+    # A million files take some hundred megabytes here, which the names need next.
+    del read, row_of_file, firsts, claims
+    journal.free_memory()
+    if earlier:
+        earlier.rows_by_stamp.clear()
 
     # Columns are numbered as in the journal, then as in the traces, and then as in the old table.
     old_names = (feature.spelling for feature in old.features) if old else ()
     used = np.append(used, np.ones(len(trace_names) + len(old.features if old else ()), bool))
     features, places = _features(chain(journal.names(), trace_names, old_names), used)
+    del used
     first_old = journal.name_count + len(trace_names)
     old_blocks = (
         (first_old + b.indices, b.indptr) for b in (row_blocks(old.values) if old else ())
     )
     blocks = (_matrix(*each, places, len(features)) for each in chain(old_blocks, _joined(cells)))
     table = Table(
-        values=collect(blocks, len(features)),
+        values=collect(blocks, len(features), _MOST_CELLS_HELD),
         features=features,
         labels=labels,
         extras=extras,
@@ -140,7 +147,6 @@ def build_table(
         extracted=True,
         notes=tuple(notes),
     )
-    stamps = _stamps(read["stamp"], row_of_file, len(labels), earlier)
     return Tabulated(known_by_traces(table), stamps, len(copies))
 
 
@@ -206,7 +212,7 @@ def _stamps(stamps: pl.Series, rows: Ints, height: int, earlier: EarlierTable | 
 
 def _features(names: Iterable[str], used: Bools) -> tuple[tuple[Feature, ...], Ints]:
     """The features in sorted order, and each name's column or -1. Names of one meaning share it."""
-    numbered = compress(enumerate(names), used.tobytes())
+    numbered = compress(enumerate(names), used.data)
     keyed = ((*key, name, number) for number, name in numbered if (key := key_of(name)))
     by_key = groupby(external_sort(keyed, tuple[str, str, str, int]), itemgetter(0, 1))
     groups = (list(group) for _, group in by_key)
@@ -239,6 +245,8 @@ def _joined(rows: Iterable[bytes]) -> Iterator[tuple[Ints, Ints]]:
 
 def _matrix(numbers: Ints, starts: Ints, places: Ints, width: int) -> Sparse:
     columns = places[numbers]
+    for start, stop in pairwise(starts.tolist()):  # Many times quicker than SciPy's sort.
+        columns[start:stop].sort()
     values = csr_array(
         (columns >= 0, columns.clip(0, out=columns), starts), (len(starts) - 1, width)
     )

@@ -39,6 +39,7 @@ LABEL, SOURCE, COLUMNS, VALUES, NAMES, FILES = OWN_COLUMNS = tuple(
     f"apkjury_{name}" for name in ("label", "source", "features", "values", "names", "files")
 )
 MOST_NAMES_IN_METADATA, MOST_GROUP_ROWS = 500_000, 1 << 18
+CELLS_A_NAME = 32  # that take as much memory
 # Version 0.2 wrote huge row groups, and each slice of one decodes much of it. So take few slices.
 UNGROUPED_BYTES = 1 << 25
 
@@ -137,7 +138,8 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
 def write_stored(table: Table, path: Path, origin: Origin | None = None) -> None:
     rows, width, cells = len(table), len(table.features), table.values.nnz
     is_large = width > MOST_NAMES_IN_METADATA or cells > MAX_CSR_CELLS
-    step = int(np.clip(BLOCK_CELLS * rows // max(1, cells), 1, MOST_GROUP_ROWS))
+    size = cells + is_large * CELLS_A_NAME * width
+    step = int(np.clip(BLOCK_CELLS * rows // max(1, size), 1, MOST_GROUP_ROWS))
     own = pl.DataFrame({LABEL: table.labels, SOURCE: table.source_of_row})
     leading = pl.DataFrame([*table.extras, *own, *([origin.files.alias(FILES)] if origin else [])])
     features, names_a_row = iter(table.features), -(-width // max(1, rows))
