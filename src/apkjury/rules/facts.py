@@ -17,8 +17,8 @@ from apkjury.features.matching import Matcher
 from apkjury.features.names import key_of
 from apkjury.results.apps import App
 
-Hit: TypeAlias = tuple[int, str]
-"""A bit for each named fact that something makes true, and that thing as evidence."""
+Hit: TypeAlias = tuple[frozenset[int], str]
+"""The number of each named fact that something makes true, and that thing as evidence."""
 
 _REMEMBERED_NAMES = 1 << 15
 _METHOD_KINDS = ("api", "indirect")
@@ -126,43 +126,47 @@ def _full_permission(name: str) -> str:
 
 
 class FactIndex:
-    """The facts that some rules name, each with its bit."""
+    """The facts that some rules name, each with its number."""
 
-    def __init__(self, bits: dict[Fact, int]) -> None:
-        self._bits = bits
-        self._exact: dict[tuple[str, str], int] = defaultdict(int)
-        self._patterns: dict[str, list[tuple[list[str], bool, int]]] = defaultdict(list)
-        for fact, bit in bits.items():
+    def __init__(self, numbers: dict[Fact, int]) -> None:
+        self._numbers = numbers
+        self._exact: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._patterns: dict[str, list[tuple[str, list[str], bool, int]]] = defaultdict(list)
+        for fact, number in numbers.items():
             if fact.is_pattern:
                 parts = fact.name[fact.is_negated :].lower().split("*")
-                self._patterns[fact.kind].append((parts, fact.is_negated, bit))
+                # One quick search for this text rules out most names.
+                needed = "" if fact.is_negated else max(parts, key=len)
+                self._patterns[fact.kind].append((needed, parts, fact.is_negated, number))
             else:
-                self._exact[fact.kind, fact.name] |= bit
-        self._kinds = dict.fromkeys(fact.kind for fact in bits)
+                self._exact[fact.kind, fact.name].append(number)
+        self._kinds = dict.fromkeys(fact.kind for fact in numbers)
         self.methods = frozenset(
-            fact.text.partition(":")[2] for fact in bits if fact.kind in _METHOD_KINDS
+            fact.text.partition(":")[2] for fact in numbers if fact.kind in _METHOD_KINDS
         )
         """The methods that the rules name, as `Lclass;->name`."""
         self.features = tuple(
             Feature(fact.kind, fact.name, fact.text)
-            for fact in bits
+            for fact in numbers
             if fact.kind in KINDS and not fact.is_pattern
         )
         # Most apps have the same facts.
-        self.bits_of = lru_cache(_REMEMBERED_NAMES)(self._bits_of)
+        self.numbers_of = lru_cache(_REMEMBERED_NAMES)(self._numbers_of)
 
-    def _bits_of(self, text: str) -> int:
+    def _numbers_of(self, text: str) -> frozenset[int]:
         """The named facts that an app's `kind:name` makes true."""
         prefix, _, name = text.partition(":")
         key = (prefix, name.lower()) if prefix in _APP_KINDS else key_of(text)
-        return self._bits_of_key(*key) if key else 0
+        return self._numbers_of_key(*key) if key else frozenset()
 
-    def _bits_of_key(self, kind: str, name: str) -> int:
-        bits = self._exact.get((kind, name), 0)
-        for parts, is_negated, bit in self._patterns.get(kind, ()):
-            if _fits(parts, name.lower()) != is_negated:
-                bits |= bit
-        return bits
+    def _numbers_of_key(self, kind: str, name: str) -> frozenset[int]:
+        lowered = name.lower()
+        fitting = [
+            number
+            for needed, parts, is_negated, number in self._patterns.get(kind, ())
+            if needed in lowered and _fits(parts, lowered) != is_negated
+        ]
+        return frozenset(fitting + self._exact.get((kind, name), []))
 
     def hits(self, app: App) -> list[Hit]:
         """What an app has of the named facts."""
@@ -170,11 +174,11 @@ class FactIndex:
         for kind in self._kinds:
             if kind not in _APP_KINDS:
                 columns = self._columns(kind, app)
-                found += [(bits, text) for text in columns if (bits := self.bits_of(text))]
+                found += [(facts, text) for text in columns if (facts := self.numbers_of(text))]
                 continue
             for name, detail in _APP_KINDS[kind](app):
-                if bits := self.bits_of(text := f"{kind}:{name}"):
-                    found.append((bits, f"{text} ({detail})" if detail else text))
+                if facts := self.numbers_of(text := f"{kind}:{name}"):
+                    found.append((facts, f"{text} ({detail})" if detail else text))
         return found
 
     def _columns(self, kind: str, app: App) -> Iterable[str]:
@@ -191,13 +195,14 @@ class FactIndex:
         hits = {}
         for column in columns:
             feature = features[column]
-            if bits := self._bits_of_key(feature.kind, plain_name(feature)):
-                hits[column] = bits, feature.spelling
+            if facts := self._numbers_of_key(feature.kind, plain_name(feature)):
+                hits[column] = facts, feature.spelling
         # Public tables often give only the end of a name, which then stands for the full one.
         partial = [column for column in columns if is_partial(features[column])]
         matcher = Matcher([features[column] for column in partial])
-        for fact, bit in self._bits.items():
+        for fact, number in self._numbers.items():
             if fact.kind in KINDS and not fact.is_pattern:
                 for column in map(partial.__getitem__, matcher.matches((fact.kind, fact.name))):
-                    hits[column] = hits.get(column, (0, ""))[0] | bit, fact.text
+                    earlier = hits[column][0] if column in hits else ()
+                    hits[column] = frozenset([number, *earlier]), fact.text
         return hits

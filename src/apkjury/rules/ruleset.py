@@ -1,7 +1,7 @@
-"""The engine. Each fact, condition and rule is one bit of an integer that describes an app.
+"""The engine. Each fact, condition and rule has a number, and an app is the set of those that hold.
 
-A condition's bit is set when enough of its items' bits are. No bit is ever cleared, so more facts
-can only give more findings.
+A condition joins the set when enough of its items are in it. Nothing ever leaves the set, so more
+facts can only give more findings.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 import msgspec
 
@@ -24,14 +24,10 @@ from apkjury.rules.rule_files import BUILTIN, Condition, Place, Rule, read_rules
 _MOST_EVIDENCE, _LONGEST_EVIDENCE = 40, 600
 _REMEMBERED_STATES = 1 << 12
 _RULE = "rule:"
+_NONE = frozenset[int]()
 
-
-class _Gate(NamedTuple):
-    """Sets `bit` if at least `needed` of the `inputs` are set."""
-
-    bit: int
-    needed: int
-    inputs: int
+_Gates: TypeAlias = dict[int, tuple[int, frozenset[int]]]
+"""By its number, how many of which inputs a gate needs. It comes after the gates that it uses."""
 
 
 class RuleSet:
@@ -44,13 +40,13 @@ class RuleSet:
             if earlier := self._places.get(place.id):
                 place.fail(f"{earlier.path.name} has a rule of this id too")
             self.rules[place.id], self._places[place.id] = rule, place
-        self._new_bits = (1 << place for place in count())
-        self._fact_bits: dict[Fact, int] = {}
-        self._item_bits: dict[str, int] = {}
-        self._gates: list[_Gate] = []
+        self._new_numbers = count()
+        self._facts: dict[Fact, int] = {}
+        self._items: dict[str, int] = {}
+        self._gates: _Gates = {}
         for name in self._in_order():
-            self._item_bits[_RULE + name] = self._add(self._places[name], self.rules[name])
-        self._index = FactIndex(self._fact_bits)
+            self._items[_RULE + name] = self._add(self._places[name], self.rules[name])
+        self._index = FactIndex(self._facts)
         self.summaries = {
             name: RuleSummary(name, rule.title, rule.severity, rule.description, rule.attack)
             for name, rule in self.rules.items()
@@ -58,7 +54,7 @@ class RuleSet:
         }
         """The rules that give findings."""
         shown = worst_first(self.summaries.values())
-        self._shown = [(self._item_bits[_RULE + rule.id], rule) for rule in shown]
+        self._shown = [(self._items[_RULE + rule.id], rule) for rule in shown]
         self._fired = lru_cache(_REMEMBERED_STATES)(self._fire)
 
     @property
@@ -83,22 +79,22 @@ class RuleSet:
     def findings_of_facts(self, facts: Iterable[str]) -> tuple[Finding, ...]:
         """The findings of an app that has just these facts, each written as in a rule."""
         texts = [parse_fact(fact).text for fact in facts]
-        return self.findings_of_hits([(self._index.bits_of(text), text) for text in texts])
+        return self.findings_of_hits([(self._index.numbers_of(text), text) for text in texts])
 
     def findings_of_hits(self, hits: Sequence[Hit]) -> tuple[Finding, ...]:
         """The findings of an app or a row that shows just these facts."""
-        state = 0
-        for bits, _ in hits:
-            state |= bits
+        state = _NONE.union(*[facts for facts, _ in hits])
         return tuple(
-            finding_of(rule, [text for bits, text in hits if bits & support and text])
+            finding_of(
+                rule, [text for facts, text in hits if not support.isdisjoint(facts) and text]
+            )
             for rule, support in self._fired(state)
         )
 
     def hits_by_column(self, features: Sequence[Feature]) -> dict[int, Hit]:
         """The columns of a table that bear on the rules. A recorded finding counts as it is."""
         recorded = {
-            column: (self._item_bits[_RULE + plain_name(feature)], "")
+            column: (frozenset([self._items[_RULE + plain_name(feature)]]), "")
             for column, feature in enumerate(features)
             if feature.kind == "finding" and plain_name(feature) in self.summaries
         }
@@ -108,12 +104,13 @@ class RuleSet:
         """Refuse a rule that does not do what its own examples say."""
         for name in names:
             rule, place = self.rules[name], self._places[name]
+            number = self._items[_RULE + name]
             for key, facts in ("fires_on", rule.fires_on), ("quiet_on", rule.quiet_on):
-                state = 0
-                for fact in facts or ():
-                    state |= self._index.bits_of(_parsed(place, fact).text)
-                fires = self._item_bits[_RULE + name] in self._supports(state)
-                if facts is not None and fires != (key == "fires_on"):
+                if facts is None:
+                    continue
+                shown = (self._index.numbers_of(_parsed(place, fact).text) for fact in facts)
+                fires = number in _supports(self._gates_of(number), set[int]().union(*shown))
+                if fires != (key == "fires_on"):
                     place.fail(f"it {'fires' if fires else 'does not fire'} on `{key}`", key)
 
     def _in_order(self) -> list[str]:
@@ -130,47 +127,51 @@ class RuleSet:
             self._places[cycle[0]].fail(f"it depends on itself ({' -> '.join(cycle[::-1])})")
 
     def _add(self, place: Place, condition: Condition) -> int:
-        """Add a condition's gates, and give its bit."""
-        bits = []
+        """Add a condition's gates, and give its number."""
+        gates = []
         for needed, items in condition.groups():
-            inputs = {self._bit_of(place, item) for item in items}
+            inputs = {self._number_of(place, item) for item in items}
             if len(inputs) < len(items):
                 place.fail("a list names the same fact twice")
-            bits.append(self._gate(needed, sum(inputs)))
-        return bits[0] if len(bits) == 1 else self._gate(len(bits), sum(bits))
+            gates.append(self._gate(needed, inputs))
+        return gates[0] if len(gates) == 1 else self._gate(len(gates), gates)
 
-    def _gate(self, needed: int, inputs: int) -> int:
-        self._gates.append(_Gate(next(self._new_bits), needed, inputs))
-        return self._gates[-1].bit
+    def _gate(self, needed: int, inputs: Iterable[int]) -> int:
+        number = next(self._new_numbers)
+        self._gates[number] = needed, frozenset(inputs)
+        return number
 
-    def _bit_of(self, place: Place, item: str | Condition) -> int:
+    def _number_of(self, place: Place, item: str | Condition) -> int:
         if isinstance(item, Condition):
             return self._add(place, item)
-        if item not in self._item_bits:
+        if item not in self._items:
             fact = _parsed(place, item)
-            self._item_bits[item] = self._fact_bits.setdefault(fact, next(self._new_bits))
-        return self._item_bits[item]
+            self._items[item] = self._facts.setdefault(fact, next(self._new_numbers))
+        return self._items[item]
 
-    def _supports(self, state: int) -> dict[int, int]:
-        """For each gate that holds, the bits of all that made it hold, down to the facts."""
-        supports: dict[int, int] = {}
-        for bit, needed, inputs in self._gates:
-            given = state & inputs
-            if given and given.bit_count() >= needed:
-                state |= bit
-                support = given
-                while given:
-                    lowest = given & -given
-                    support, given = support | supports.get(lowest, 0), given ^ lowest
-                supports[bit] = support
-            elif state & bit:
-                supports[bit] = 0
-        return supports
+    def _gates_of(self, rule: int) -> _Gates:
+        """Only those that bear on one rule, so that other rules do not slow its examples."""
+        found, waiting = set[int](), [rule]
+        while waiting:
+            if (number := waiting.pop()) in self._gates and number not in found:
+                found.add(number)
+                waiting += self._gates[number][1]
+        return {number: self._gates[number] for number in sorted(found)}
 
-    def _fire(self, state: int) -> list[tuple[RuleSummary, int]]:
+    def _fire(self, state: frozenset[int]) -> list[tuple[RuleSummary, set[int]]]:
         """The rules that give a finding, the worst first, each with its support."""
-        supports = self._supports(state)
-        return [(rule, supports[bit]) for bit, rule in self._shown if bit in supports]
+        supports = _supports(self._gates, set(state))
+        return [(rule, supports[number]) for number, rule in self._shown if number in supports]
+
+
+def _supports(gates: _Gates, state: set[int]) -> dict[int, set[int]]:
+    """For each gate that holds, the facts that made it hold. The gates join the `state`."""
+    supports = {number: set[int]() for number in state if number in gates}  # recorded findings
+    for number, (needed, inputs) in gates.items():
+        if not state.isdisjoint(inputs) and len(given := state & inputs) >= needed:
+            state.add(number)
+            supports[number] = {fact for each in given for fact in supports.get(each, (each,))}
+    return supports
 
 
 def finding_of(rule: RuleSummary, evidence: Iterable[str]) -> Finding:
