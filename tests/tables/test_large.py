@@ -114,8 +114,8 @@ def test_a_file_of_format_2_opens():
         ("flags", {}),
         ("flags", {"model": "blend", "fpr": 0.05, "split": "grouped", "epochs": 2}),
         ("flags", {"model": "svm", "select": "chi-squared", "top": 80, "all_rows": True}),
-        ("flags", {"model": "dbn", "select": "cfs", "epochs": 1}),
-        ("old", {"epochs": 1, "min_rows": 2, "drop": ["*C1*"], "keep": ["size"]}),
+        ("flags", {"model": "dbn", "select": "cfs", "epochs": 1, "fpr": 0.2}),
+        ("old", {"epochs": 1, "fpr": 0.2, "min_rows": 2, "drop": ["*C1*"], "keep": ["size"]}),
         ("amounts", {"model": "blend", "epochs": 2}),
         ("flags old", {"epochs": 1, "sets": ["api-calls"]}),
     ],
@@ -140,13 +140,13 @@ def test_a_simulation_is_the_same(files, name, options):
 
 def test_test_rows_and_single_packages_choose_no_feature(files, tmp_path):
     with small_limits():
-        run = apkjury.train(files / "flags.parquet", epochs=1)
+        run = apkjury.train(files / "flags.parquet", epochs=1, fpr=0.2)
         table = generated(0)
         cells = table.values.toarray()
         cells[run.split.test] = table.labels[run.split.test, None]  # Now every column tells there.
         apkjury.write_table(replace(table, values=sparse.csr_array(cells)), tmp_path / "t.parquet")
         assert (
-            apkjury.train(tmp_path / "t.parquet", epochs=1).detector.features
+            apkjury.train(tmp_path / "t.parquet", epochs=1, fpr=0.2).detector.features
             == run.detector.features
         )
     assert not any(feature.kind == "component" for feature in run.detector.features)

@@ -35,6 +35,7 @@ from apkjury.tables.table import Table
 from apkjury.text import counted, listed, option
 from apkjury.training.replay import random_flags, replay_rows, resembling
 from apkjury.training.run import Trained, initial_card, prevalence_by_source, train_and_test
+from apkjury.training.sanity import require_no_collapse
 from apkjury.training.settings import TrainSettings
 from apkjury.training.splits import split_rows
 from apkjury.training.statistics import KEPT_FEATURES, RARE_ROWS, FeatureStatistics
@@ -59,6 +60,7 @@ def continue_training(
     run = train_and_test(
         table, settings, lambda rows, _: learn_further(rows, old, settings, progress)
     )
+    require_no_collapse(run, table, settings)
 
     notes = [*run.result.notes, *old.warnings]
     if unused:

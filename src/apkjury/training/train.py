@@ -24,6 +24,7 @@ from apkjury.tables.rarity import nameable
 from apkjury.tables.table import Table, loaded
 from apkjury.training.choice import choose_model
 from apkjury.training.run import Trained, initial_card, prevalence_by_source, train_and_test
+from apkjury.training.sanity import fit_sparing_small_apps, require_no_collapse
 from apkjury.training.settings import TRAIN, TrainSettings
 from apkjury.training.splits import split_rows
 from apkjury.training.statistics import FeatureStatistics, candidate_columns
@@ -53,7 +54,9 @@ def train(
     if settings.model != AUTO:  # a mistake should not wait for the table
         model_named(settings.model).check(settings)
     table = settings.load(*data, progress=progress, streamed=True)
-    return train_and_test(table, settings, lambda rows, _: learn(rows, settings, progress))
+    run = train_and_test(table, settings, lambda rows, _: learn(rows, settings, progress))
+    require_no_collapse(run, table, settings)
+    return run
 
 
 def learn(table: Table, settings: TrainSettings, progress: Progress) -> tuple[Detector, int]:
@@ -105,7 +108,7 @@ def learn(table: Table, settings: TrainSettings, progress: Progress) -> tuple[De
     if settings.model == AUTO:
         chosen, note = choose_model(table, data, settings, progress)
         settings, notes = replace(settings, model=chosen), [*notes, note]
-    fitted = model_named(settings.model).fit(data, settings, progress)
+    fitted = fit_sparing_small_apps(data, table.features, settings, progress)
     threshold = settings.fixed_threshold
     if settings.fpr:
         scores = sigmoid(fitted.model.score_table(validation.values))
