@@ -20,7 +20,7 @@ from measure import APKJURY, print_table, run_parts, run_process
 from real_apps import cache_folder, fetch
 
 import apkjury
-from apkjury.detector import BUNDLED
+from apkjury.detector_header import BUNDLED
 from apkjury.rules.ruleset import load_rules
 
 LAST_YEAR_FOR_CHOOSING = "2020"

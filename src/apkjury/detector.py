@@ -17,6 +17,7 @@ from safetensors.numpy import save
 from apkjury.apk.notes import shown_path
 from apkjury.arrays import Bools, Floats, Ints, Sparse, reuse_freed_memory
 from apkjury.cores import available_cores
+from apkjury.detector_header import BUNDLED, METADATA_KEY
 from apkjury.errors import UserError, require
 from apkjury.features.coding import Ranges
 from apkjury.features.feature import Feature
@@ -293,11 +294,8 @@ def _frame_as_table(frame: Any, wanted: Sequence[Feature]) -> "Table":
 
 
 FORMAT_VERSION = 2
-# One key only: safetensors orders several at random, and equal detectors should be equal files.
-METADATA_KEY = "apkjury"
 MAX_METADATA_BYTES = 99_000_000  # safetensors allows 100 MB for its whole header
 _OWN_ARRAYS = "low", "high", "prevalence"
-BUNDLED = Path(__file__).with_name("default.safetensors")
 
 DetectorLike: TypeAlias = Detector | PathLike | None
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from apkjury.apk.platform import protection_levels
-from apkjury.detector import BUNDLED, load_detector
+from apkjury.detector import load_detector
+from apkjury.detector_header import BUNDLED
 from apkjury.scanning.scan import scan
 from apkjury.tables.registry import REGISTRY
 from tools.bundled import training

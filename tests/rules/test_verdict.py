@@ -18,7 +18,7 @@ from rules.inert import BANKER, ids, inert
 
 import apkjury
 from apkjury import Scanner, UserError, scan
-from apkjury.detector import BUNDLED
+from apkjury.detector_header import BUNDLED
 from apkjury.results.findings import SEVERITIES
 
 NOTES = ["permission:INTERNET"]

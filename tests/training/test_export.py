@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import apkjury
-from apkjury.detector import BUNDLED
+from apkjury.detector_header import BUNDLED
 
 TESTS = Path(__file__).parents[1]
 FILES = [BUNDLED, TESTS / "training/format-1.safetensors", *TESTS.glob("models/format-2-*")]

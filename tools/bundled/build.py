@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 
 from apkjury.arrays import BENIGN, MALWARE, Floats
-from apkjury.detector import BUNDLED, Detector
+from apkjury.detector import Detector
+from apkjury.detector_header import BUNDLED
 from apkjury.errors import UserError
 from apkjury.files import check_writable
 from apkjury.metrics import measure

@@ -25,7 +25,7 @@ from apkjury.text import listed
 if TYPE_CHECKING:
     from apkjury.apk.details import Details
 
-_LARGE_FILE = 64 * limits.MB
+_LARGE_FILE, _BUFFER = 64 * limits.MB, 32 << 10
 # Older devices check the v1 signature, which hashes each file. A kept one is not inflated again.
 _V2_SINCE, _KEPT_FOR_V1 = 24, 24 * limits.MB
 _DEX = re.compile(r"classes([2-9]|[1-9][0-9]{1,8})?\.dex")
@@ -42,7 +42,7 @@ def read_app(
     """
     embedded = Embedded(partial(_read_payload, lookup), details=lookup.details)
     reading = _Reading(lookup, embedded, features_only=features_only)
-    with path.open("rb") as file:
+    with path.open("rb", _BUFFER) as file:
         archive = Archive(file, reading.notes)
         within(archive.length, limits.FILE_BYTES, "The file")
         sha256 = _hashing(path, archive)

@@ -12,6 +12,7 @@ from apkjury.features.vocabulary import words
 from apkjury.results.apps import App
 
 _MOST_CLASSES = 100  # Past this, listing every method is quicker than choosing.
+_PRINTABLE = bytes(range(0x20, 0x7F))
 
 
 def lookup_for(features: Sequence[Feature] | None = None, also: Sequence[Feature] = ()) -> Lookup:
@@ -40,7 +41,9 @@ def lookup_for(features: Sequence[Feature] | None = None, also: Sequence[Feature
 def columns_of(app: App) -> list[str]:
     """The name of each column that is 1 for this app, in a form that says its own kind."""
     columns = [column for kind in KINDS.values() for column in kind.columns(app)]
-    return columns if "".join(columns).isprintable() else list(map(_one_line, columns))
+    # Most names are ASCII, and this test of them is several times as quick as `isprintable`.
+    is_plain = not "".join(columns).encode(errors="surrogatepass").translate(None, _PRINTABLE)
+    return columns if is_plain else list(map(_one_line, columns))
 
 
 def method_column(method: str) -> str:

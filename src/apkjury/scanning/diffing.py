@@ -9,9 +9,11 @@ from apkjury.public import public
 from apkjury.results.apps import App, Component
 from apkjury.results.diff import Diff, SignerChange, Version
 from apkjury.results.findings import Finding, Severity, worst_first
-from apkjury.scanning.discovery import AppLike, Paths
+from apkjury.rules.ruleset import load_rules
+from apkjury.scanning.discovery import AppLike, Paths, as_paths
 from apkjury.scanning.inspection import inspect_each
 from apkjury.scanning.settings import DIFF
+from apkjury.scanning.workers import Readers
 
 
 @public(DIFF)
@@ -24,7 +26,13 @@ def diff(old: AppLike, new: AppLike, *, rules: Paths = (), fail_on: Severity | N
     >>> change.gained["permissions"], change.findings
     ([], ())
     """
-    before, after = inspect_each([old, new], rules)
+    with Readers(2) as readers:
+        before, after = inspect_each([old, new], readers, load_rules(as_paths(rules)))
+    return compare(before, after, fail_on)
+
+
+def compare(before: App, after: App, fail_on: Severity | None = None) -> Diff:
+    """The difference of two apps that have been inspected."""
     return Diff(
         signer=_signer_change(before, after),
         old=_version(before),

@@ -13,7 +13,7 @@ from apkjury.files import PathLike
 from apkjury.public import public
 from apkjury.results.apps import App
 from apkjury.rules.payloads import add_findings
-from apkjury.rules.ruleset import load_rules
+from apkjury.rules.ruleset import RuleSet, load_rules
 from apkjury.scanning.discovery import AppLike, Candidate, Paths, Search, as_files, as_paths
 from apkjury.scanning.settings import INSPECT
 from apkjury.scanning.splits import join_splits
@@ -30,18 +30,18 @@ def inspect(path: AppLike, *, rules: Paths = (), traces: PathLike | None = None)
     >>> inspect("app.apk").permissions
     ['android.permission.INTERNET']
     """
-    (app,) = inspect_each([path], rules, traces)
+    with Readers(1) as readers:
+        (app,) = inspect_each([path], readers, load_rules(as_paths(rules)), traces)
     return app
 
 
 def inspect_each(
-    apps: Sequence[AppLike], rules: Paths, traces: PathLike | None = None
+    apps: Sequence[AppLike], readers: Readers, rule_set: RuleSet, traces: PathLike | None = None
 ) -> list[App]:
     """The apps with all their details and findings, or a `UserError` if one cannot be read."""
-    with as_files(*apps) as (given, names), Readers(len(apps)) as readers:
+    with as_files(*apps) as (given, names):
         require(len(given) == len(apps), "`inspect` takes one app. Use `scan` for several.")
         files = [_one_app(path, readers) for path in given]
-        rule_set = load_rules(as_paths(rules))
         calls = rule_set.methods.union(sensitive_methods())
         lookup = replace(lookup_for(also=rule_set.features), details=True, calls=calls)
         replies = list(readers.read(files, lookup))

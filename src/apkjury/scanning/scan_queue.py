@@ -12,7 +12,7 @@ from apkjury.scanning.discovery import Candidate
 from apkjury.scanning.messages import Reply
 from apkjury.scanning.scanner import Scanner
 
-_LONGEST_WAIT = 0.008
+_LONGEST_WAIT = 0.004
 
 
 class _Job(NamedTuple):
@@ -61,7 +61,8 @@ class ScanQueue:
         jobs = [self._ready.get()]
         end = time.monotonic() + _LONGEST_WAIT
         with suppress(Empty):
-            while jobs[-1] and len(jobs) < len(self._open):
+            # Waiting for all open jobs would make readers, scoring and callers take turns.
+            while jobs[-1] and (2 * len(jobs) < len(self._open) or not self._ready.empty()):
                 jobs.append(self._ready.get(timeout=max(0, end - time.monotonic())))
         return [job for job in jobs if job] if jobs[-1] else []
 

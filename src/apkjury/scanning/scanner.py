@@ -7,12 +7,13 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from apkjury.apk.dex import Lookup
 from apkjury.apk.notes import shown_path
 from apkjury.cores import available_cores
+from apkjury.disk.records import batched
 from apkjury.errors import require
 from apkjury.files import PathLike
 from apkjury.progress import Progress, silent
@@ -86,16 +87,18 @@ class Scanner:
         self._traces = None if traces is None else Path(traces)
         with ExitStack() as stack:
             readers = readers_for(threads or available_cores(), threads, scheduler)
-            self._readers = stack.enter_context(readers)
-            # NumPy and the rules load while the readers start.
+            self.readers = stack.enter_context(readers)
+            from apkjury.rules.ruleset import load_rules
+
+            self.rules = load_rules(as_paths(rules))
+            self._before_loading(detector)
+            # NumPy loads while the readers start.
             from apkjury.detector import detector_identity, load_detector
             from apkjury.rules.risk import Policy
-            from apkjury.rules.ruleset import load_rules
             from apkjury.scanning.lists import AllowList, Indicators
             from apkjury.scanning.verdicts import Judge
 
             self.detector = load_detector(detector, threshold=threshold)
-            self.rules = load_rules(as_paths(rules))
             self._name, self._sha256 = detector_identity(detector)
             self._caveat = _BUNDLED_CAVEAT if detector is None else _CAVEAT
             self._judge = Judge(
@@ -107,6 +110,9 @@ class Scanner:
                 has_traces=traces is not None,
             )
             self._close = weakref.finalize(self, stack.pop_all().close)
+
+    def _before_loading(self, detector: DetectorLike) -> None:
+        """For a subclass that has work for the readers already."""
 
     def __enter__(self) -> Self:
         return self
@@ -140,18 +146,21 @@ class Scanner:
 
         require(self._close.alive, "This scanner is closed.")
         progress("Scanning", 0, len(found.files))
-        files, counts = join_splits(found.files, self._readers), FeatureCounts(self.detector)
+        files, replies = self._read_all(found, self._judge.lookup)
+        counts = FeatureCounts(self.detector)
         verdicts, not_apps, traces = [], [], None
         if self._traces:
             from apkjury.scanning.tracing import ScanTraces
 
-            traces = ScanTraces(self._traces, files, self._readers)
+            traces = ScanTraces(self._traces, files, self.readers)
         with ExitStack() as stack:
             if len(files) > _APPS_AT_ONCE:  # Idle BLAS threads would spin on the readers' cores.
                 from threadpoolctl import threadpool_limits
 
                 stack.enter_context(threadpool_limits(1, "blas"))
-            for done, (file, verdict) in enumerate(self._verdicts(files, counts, traces), 1):
+            batches = batched(zip(files, replies, strict=True), _APPS_AT_ONCE)
+            judged = (each for batch in batches for each in self._judged(batch, counts, traces))
+            for done, (file, verdict) in enumerate(judged, 1):
                 progress("Scanning", done, len(files))
                 shown = [found.names.get(path) or shown_path(path) for path in file.paths]
                 if verdict is None:
@@ -171,7 +180,7 @@ class Scanner:
 
     def read(self, file: Candidate) -> Future[Reply]:
         """Begin to read one app, for `judge`."""
-        return self._readers.submit(file, self._judge.lookup)
+        return self.readers.submit(file, self._judge.lookup)
 
     def judge(self, replies: Sequence[tuple[Candidate, Reply]]) -> list[Verdict]:
         """The verdicts on apps that come from different callers, none of which affects another."""
@@ -181,7 +190,7 @@ class Scanner:
             if self._traces and reply.app:
                 from apkjury.scanning.tracing import ScanTraces
 
-                ScanTraces(self._traces, (), self._readers).add_to(reply.app, file)
+                ScanTraces(self._traces, (), self.readers).add_to(reply.app, file)
         judged = self._judged(replies, FeatureCounts(self.detector), None)
         return [verdict for _, verdict in judged if verdict]
 
@@ -199,13 +208,12 @@ class Scanner:
             notes=(*self.detector.warnings, *self._judge.notes),
         )
 
-    def _verdicts(
-        self, files: list[Candidate], counts: FeatureCounts, traces: ScanTraces | None
-    ) -> Iterator[tuple[Candidate, Verdict | None]]:
-        """Each file with its verdict, which is None if it is not an app."""
-        replies = zip(files, self._readers.read(files, self._judge.lookup), strict=True)
-        while batch := list(islice(replies, _APPS_AT_ONCE)):
-            yield from self._judged(batch, counts, traces)
+    def _read_all(
+        self, found: FoundFiles, lookup: Lookup
+    ) -> tuple[list[Candidate], Iterator[Reply]]:
+        """The apps, with their splits joined, and a reply for each. The reading begins at once."""
+        files = join_splits(found.files, self.readers)
+        return files, self.readers.read(files, lookup)
 
     def _judged(
         self,
@@ -213,6 +221,7 @@ class Scanner:
         counts: FeatureCounts,
         traces: ScanTraces | None,
     ) -> Iterator[tuple[Candidate, Verdict | None]]:
+        """Each file with its verdict, which is None if it is not an app."""
         read = [(file, reply.app) for file, reply in batch if reply.app]
         if traces:
             for file, app in read:

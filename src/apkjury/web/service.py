@@ -16,15 +16,16 @@ import apkjury
 from apkjury.apk.limits import MB
 from apkjury.apk.notes import shown_path
 from apkjury.errors import UserError
+from apkjury.files import PathLike
 from apkjury.progress import log
 from apkjury.report.html import page
 from apkjury.report.sarif import sarif
 from apkjury.report.scan_formats import CSV_HEADER, csv_line
-from apkjury.results.apps import Scan, Verdict
+from apkjury.results.apps import App, Scan, Verdict
 from apkjury.results.base import Result
-from apkjury.scanning.diffing import diff
+from apkjury.scanning.diffing import compare
 from apkjury.scanning.discovery import Candidate
-from apkjury.scanning.inspection import inspect
+from apkjury.scanning.inspection import inspect_each
 from apkjury.scanning.scan_queue import ScanQueue
 from apkjury.web.access import Access
 from apkjury.web.openapi import FORMATS, MEDIA_TYPES, Batch, Status, description
@@ -70,7 +71,7 @@ class Service:
     ) -> None:
         self._settings, self._access, self._uploads = settings, access, uploads
         self._queue, self._scanner, self._slow_work = queue, queue.scanner, slow_work
-        self._rules, self._traces = options.get("rules", ()), options.get("traces")
+        self._traces = options.get("traces")
         self._routes: dict[str, tuple[str, Endpoint]] = {
             "/v1/scan": ("POST", self._scan),
             "/v1/inspect": ("POST", self._inspect),
@@ -126,9 +127,7 @@ class Service:
         form = _format(request)
 
         def work(upload: Upload) -> str:
-            app = inspect(upload.whole, rules=self._rules, traces=self._traces)
-            app.path = upload.name
-            return _written(app, form)
+            return _written(self._inspected([upload], self._traces)[0], form)
 
         async with self._uploads.receive(request) as uploads:
             return _response(await self._read(work, uploads), form)
@@ -137,9 +136,8 @@ class Service:
         form = _format(request)
 
         def work(old: Upload, new: Upload) -> str:
-            change = diff(old.whole, new.whole, rules=self._rules)
-            change.old.path, change.new.path = old.name, new.name
-            return _written(change, form)
+            before, after = self._inspected([old, new])
+            return _written(compare(before, after), form)
 
         async with self._uploads.receive(request, "old", "new") as uploads:
             return _response(await self._read(work, uploads), form)
@@ -178,6 +176,13 @@ class Service:
             rules=tuple(self._scanner.rules.summaries.values()),
         )
         return _response(status.to_json(), "json")
+
+    def _inspected(self, uploads: list[Upload], traces: PathLike | None = None) -> list[App]:
+        paths = [upload.whole for upload in uploads]
+        apps = inspect_each(paths, self._scanner.readers, self._scanner.rules, traces)
+        for app, upload in zip(apps, uploads, strict=True):
+            app.path = upload.name
+        return apps
 
     async def _read(self, work: Callable[..., str], uploads: list[Upload]) -> str:
         try:
