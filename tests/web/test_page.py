@@ -4,12 +4,16 @@ import base64
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+from apps.builders import archive
 from reports import browser
 from reports.browser import texts
 from selenium.webdriver import ActionChains, Keys
 from web.samples import MARKUP, NOISY, PLAIN, RISKY, SPLIT, TOKEN, begin, until
+
+import apkjury
 
 APPS = {"plain.apk": PLAIN, "broken.apk": b"not an app", "risky.apk": RISKY}
 DROP = """
@@ -143,6 +147,20 @@ def test_loose_split_apks_become_one_app(client, visit):
     assert find(page, "#answer").text.startswith("0 of 1 app ")
     find(page, ".about-app .primary").click()
     assert "java.lang" in until(lambda: texts(page, "#report td"))
+
+
+def test_a_folder_gives_the_apps_that_scan_takes(client, visit, tmp_path):
+    files = {"sample.bin": RISKY, ".hidden": PLAIN, "cut.1": PLAIN[:200], "broken.apk": b"text"}
+    files |= {"LICENSE": b"text", "a.docx": archive({"a": b""}), "._a.apk": b"", "b": b"PK\5\6" * 9}
+    files["c.aar"] = archive({"AndroidManifest.xml": b"<manifest/>"})
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    expected, page = apkjury.scan(tmp_path, threads=1), visit(client)
+    find(page, "#folder").send_keys(str(tmp_path))
+    until(lambda: find(page, "#answer").text.startswith(f"1 of {len(expected)} apps"))
+    names = {text.split("\n")[0].partition("/")[2] for text in shown(page, "summary > .name")}
+    assert names == {Path(app.path).name for app in expected} and len(names) == 4
+    assert f"{len(expected.passed_over)} files" in find(page, "#problem").text
 
 
 def test_the_printed_list_has_every_finding_and_no_controls(client, visit):

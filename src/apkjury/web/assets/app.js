@@ -2,7 +2,9 @@
 // The page keeps the user's files and their verdicts, and the server keeps nothing. So a report or
 // a comparison sends its files again. `make`, `all`, `matcher` and the like are from report.js.
 const AT_ONCE = 4;
-const APP_NAME = /^(?!\.)([^.]*|.*\.(apk|aab|xapk|apks|apkm))$/i;
+const APP_NAME = /^(?!\._).*\.(apk|aab|xapk|apks|apkm)$/i;
+const NOT_AN_APP = /^(The file is no ZIP archive|The archive holds no|The manifest is plain text)/;
+const ZIP_TAIL = 22 + 0xffff;
 const ORDER = ["suspicious", "error", "unflagged"];
 const VERDICTS = { suspicious: "Suspicious", unflagged: "Unflagged", error: "Not judged" };
 const SPLIT_NOTE = "Only one part of a split set";
@@ -11,8 +13,9 @@ const byId = (id) => document.getElementById(id);
 const reportPolicy = window.trustedTypes?.createPolicy("report", { createHTML: (html) => html });
 
 let server; // its answer to /v1/status
-let apps = []; // { file, name, splits, row, started, request, record, report }
+let apps = []; // { file, name, splits, expected, row, started, request, record, report }
 let reports = []; // { title, name, path, body, swap, html, view }
+let skipped = []; // the names of the files in folders that are not apps
 let seconds = 0;
 let busySince = 0;
 
@@ -85,20 +88,37 @@ async function download(chosen, format, name) {
 
 // Scanning
 
-function addFiles(named) {
-  const wanted = named.filter(({ file, name }) => name === file.name || APP_NAME.test(file.name));
-  const skipped = named.length - wanted.length;
-  showProblem(skipped ? `Skipped ${counted(skipped, "file")} in the folder whose name is not that of an app.` : "");
-  if (!named.length) showProblem("There are no files in what you chose.");
+// As in `scan`, any file of a folder may be an app. It is sent only if it looks like an archive.
+async function mayBeZip(file) {
+  const [head, tail] = await Promise.all([file.slice(0, 4).text(), file.slice(-ZIP_TAIL).text()]);
+  return head === "PK\x03\x04" || tail.includes("PK\x05\x06");
+}
+
+function skip(name) {
+  skipped.push(name);
+  const what = skipped.length === 1 ? "that is not an Android app" : "that are not Android apps";
+  const more = skipped.length > 3 ? " and more" : "";
+  showProblem(`Skipped ${counted(skipped.length, "file")} ${what}: ${skipped.slice(0, 3).join(", ")}${more}.`);
+}
+
+async function addFiles(named) {
+  showProblem(named.length ? "" : "There are no files in what you chose.");
+  skipped = [];
+  const wanted = [];
+  for (const { file, name } of named) {
+    const expected = name === file.name || APP_NAME.test(file.name);
+    if (expected || (await mayBeZip(file).catch(() => true))) wanted.push({ file, name, expected });
+    else skip(name);
+  }
   wanted.forEach(enqueue);
   if (location.hash) history.back();
   update();
 }
 
-function enqueue({ file, name, splits = [] }) {
+function enqueue({ file, name, splits = [], expected = true }) {
   const bar = make("progress", { value: 0, ariaLabel: "Upload" });
   const row = element("li", "pending", element("span", "name", name), element("small", "", "Waiting"), bar);
-  apps.push({ file, name, splits, row });
+  apps.push({ file, name, splits, expected, row });
   byId("apps").append(row);
 }
 
@@ -165,6 +185,10 @@ const byRisk = (a, b) =>
 // Other rows stay where they are, and so keep the keyboard's focus.
 function finish(app, record) {
   if (app.record || !apps.includes(app)) return;
+  if (!app.expected && NOT_AN_APP.test(record.error)) {
+    skip(app.name);
+    return forget(app);
+  }
   app.record = record;
   app.row.remove();
   app.row = rowOf(app);
