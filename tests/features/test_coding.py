@@ -21,6 +21,7 @@ CODINGS = {
     "signed": 2 * FLAGS - 1,
     "counts": FLAGS * RNG.integers(1, 40, FLAGS.shape),
     "weights": FLAGS * RNG.uniform(0.01, 0.3, FLAGS.shape),
+    "scaled": FLAGS * RNG.integers(1, 5, FLAGS.shape) / 4,
     "standardised": (FLAGS - FLAGS.mean(axis=0)) / FLAGS.std(axis=0),
     "one and two": FLAGS + 1,
 }
@@ -47,6 +48,7 @@ def scores(rows, detector):
         ("flags", "signed", NAMES),
         ("flags", "signed", UNKNOWN),
         ("flags", "counts", NAMES),
+        ("flags", "weights", NAMES),
     ],
 )
 def test_recoded_rows_score_as_in_the_detectors_own_coding(own, other, names):

@@ -86,8 +86,7 @@ def _of_sources(
 def _features_of(detector: Detector) -> tuple[Feature, ...]:
     """Older detectors, and those trained without the rule, may name the classes of a single app."""
     card = detector.card
-    published = card.sources and all(source.credit for source in card.sources)
-    if published or card.min_packages >= MIN_PACKAGES:
+    if card.is_published or card.min_packages >= MIN_PACKAGES:
         return detector.features
     shown = np.array([not is_private_name(feature) for feature in detector.features])
     why = "this detector does not say how many packages have them; a new `train` would"

@@ -286,7 +286,7 @@ def _anonymous(detector: Detector) -> Detector:
     card = detector.card
     sources = tuple(msgspec.structs.replace(each, sha256="", rows=0) for each in card.sources)
     card = msgspec.structs.replace(
-        card, sources=sources, fingerprints=(), metrics=None, unseen_metrics=None
+        card, sources=sources, fingerprints=(), metrics=None, unseen_metrics=None, fractions=None
     )
     return replace(detector, card=card)
 

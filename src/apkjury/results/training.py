@@ -115,6 +115,13 @@ class Card(Result, kw_only=True):
     limits: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
     """One for each training table, by which `evaluate` knows a copy of it."""
+    fractions: bool | None = None
+    """Whether training had fractions, such as TF-IDF, for features of a known kind, if known."""
+
+    @property
+    def is_published(self) -> bool:
+        """Whether all training tables are public ones. Those hold only 0 and 1."""
+        return bool(self.sources) and all(source.credit for source in self.sources)
 
     @property
     def min_packages(self) -> int:

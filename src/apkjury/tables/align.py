@@ -20,6 +20,7 @@ from apkjury.features.kinds import KINDS
 from apkjury.features.matching import providers
 from apkjury.features.names import identify
 from apkjury.public import public
+from apkjury.results.training import Card
 from apkjury.tables.numbers import NumberColumn, as_text
 from apkjury.tables.recode import in_one_coding, in_trained_coding
 from apkjury.tables.sheet import from_columns
@@ -55,6 +56,8 @@ class DetectorInputs(Protocol):
     def high(self) -> Floats: ...
     @property
     def prevalence(self) -> Floats: ...
+    @property
+    def card(self) -> Card: ...
     def coverage(self, known: Bools) -> float: ...
 
 
@@ -92,7 +95,9 @@ def line_up_for(table: Table, detector: DetectorInputs, scored: Bools | None = N
             f"{account}, and scores need {MIN_COVERAGE:.0%}. Train a detector on these columns.",
         )
         notes.append(f"{account}. The missing features count as absent.")
-    lined, coding_notes = in_trained_coding(lined, Ranges(detector.low, detector.high, filled))
+    lined, coding_notes = in_trained_coding(
+        lined, Ranges(detector.low, detector.high, filled), detector.card
+    )
     return LinedUp(lined, coverage, notes + coding_notes)
 
 

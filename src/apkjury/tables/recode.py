@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from apkjury.arrays import Bools, Sparse
-from apkjury.disk.matrix import is_binary
+from apkjury.disk.matrix import is_binary, row_blocks
 from apkjury.errors import require
 from apkjury.features.coding import (
     Cells,
@@ -21,11 +21,12 @@ from apkjury.features.coding import (
     unclear_flags,
 )
 from apkjury.features.feature import Feature
+from apkjury.results.training import Card
 from apkjury.tables.table import Table, loaded
 from apkjury.text import listed, option
 
 
-def in_trained_coding(table: Table, trained: Ranges) -> tuple[Table, list[str]]:
+def in_trained_coding(table: Table, trained: Ranges, card: Card) -> tuple[Table, list[str]]:
     """A table that has a detector's columns, with values as in training, and notes on that."""
     signed, amounts = trained.is_signed, trained.is_amount
     if not (signed.any() or amounts.any()) and is_binary(table.values):
@@ -35,6 +36,8 @@ def in_trained_coding(table: Table, trained: Ranges) -> tuple[Table, list[str]]:
         return table, []  # The first rows already show that these are all amounts too.
     features, presence = table.features, means_presence(table.features)
     flags = (trained.low == 0) & (trained.high == 1)
+    # A detector's ranges do not tell flags from weights that were scaled to [0, 1].
+    never_fractions = card.fractions is False or card.is_published
     to_flags, to_signed, weights = [], [], np.zeros_like(flags)
     for cells in _cells_by_source(table):
         reduced = reduced_to_flags(features, trained, cells)
@@ -52,15 +55,15 @@ def in_trained_coding(table: Table, trained: Ranges) -> tuple[Table, list[str]]:
         )
         low, high, _ = cells.ranges
         are_counts = presence & (low >= 0) & (high > 1) & (cells.fractions == 0)
-        to_flags.append(flags & (_are_signed(cells) | are_counts))
-        weights |= flags & presence & (cells.fractions > 0)
+        are_weights = flags & presence & (cells.fractions > 0)
+        to_flags.append(flags & (_are_signed(cells) | are_counts | (are_weights & never_fractions)))
+        weights |= are_weights
         # An unknown column between -1 and 1 may be a measurement, as the others beside it show.
         is_yes_or_no = presence | (not cells.others[signed & ~presence].any())
         to_signed.append(signed & is_yes_or_no & (low >= 0) & ((low == 0) | are_counts))
 
     notes = []
-    if weights.any():
-        # A detector's ranges do not tell flags from weights that were scaled to [0, 1].
+    if weights.any() and card.fractions is None and not never_fractions:
         notes.append(
             f"The table has fractions in {_names(features, weights)}. The scores are right only "
             "if the training table had such fractions too, and not just 0 and 1."
@@ -74,6 +77,17 @@ def in_trained_coding(table: Table, trained: Ranges) -> tuple[Table, list[str]]:
         values = (values + values.multiply(chosen) - chosen).tocsr().sorted_indices()
         notes.append(f"Recoded {_names(features, changed)} to -1 and +1, as in training.")
     return replace(table, values=values), notes
+
+
+def has_fractions(table: Table) -> bool:
+    """Whether a feature that an app has or lacks has a value that is no whole number."""
+    if is_binary(table.values):
+        return False
+    presence = means_presence(table.features)
+    return presence.any().item() and any(
+        presence[rows.indices[rows.data != np.rint(rows.data)]].any()
+        for rows in row_blocks(table.values)
+    )
 
 
 def in_one_coding(pooled: Table) -> Table:

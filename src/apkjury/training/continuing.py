@@ -83,7 +83,9 @@ def beside_old_features(table: Table, old: Detector, settings: TrainSettings) ->
     lined = line_up(table, old.features)
     known = lined.known.any(axis=0)
     require(known.any(), "The table has none of the detector's features. Train a new detector.")
-    lined, notes = in_trained_coding(lined, Ranges(old.low, old.high, old.prevalence.max(axis=0)))
+    lined, notes = in_trained_coding(
+        lined, Ranges(old.low, old.high, old.prevalence.max(axis=0)), old.card
+    )
     if not known.all():
         notes.append(
             f"The table lacks {(~known).sum():,} of the detector's {known.size:,} features. They "
@@ -219,9 +221,8 @@ def _notes_on_new_features(table: Table, width: int) -> list[str]:
 
 def _with_history(card: Card, old: Card, old_sha256: str | None) -> Card:
     """The card with the old detector's tables, credit and limits, which still bear on it."""
-    is_published = bool(old.sources) and all(source.credit for source in old.sources)
     # Others trust this key to say that no feature's name gives a few apps away.
-    before = MIN_PACKAGES if is_published else old.min_packages
+    before = MIN_PACKAGES if old.is_published else old.min_packages
     settings = card.settings | {"min_packages": min(before, card.min_packages)}
     if "non-apk" in old.dropped:
         settings["drop"] = tuple(dict.fromkeys((*card.dropped, "non-apk")))
@@ -233,6 +234,7 @@ def _with_history(card: Card, old: Card, old_sha256: str | None) -> Card:
         card,
         sources=(*old.sources, *card.sources),
         fingerprints=(*old.fingerprints, *card.fingerprints),
+        fractions=card.fractions or old.fractions,
         settings=settings,
         facts={"Continued from": origin},
         limits=tuple(dict.fromkeys(limits)),

@@ -15,6 +15,7 @@ from apkjury.metrics import ScoreHistogram, curves, measure
 from apkjury.models.base import Fitted, sigmoid
 from apkjury.results.base import Run
 from apkjury.results.training import Card, TrainResult
+from apkjury.tables.recode import has_fractions
 from apkjury.tables.settings import MIN_PACKAGES
 from apkjury.tables.table import Table
 from apkjury.tables.unknown import whole_rows
@@ -142,6 +143,7 @@ def train_and_test(
         unseen_metrics=unseen_metrics,
         limits=(*caveats, *detector.card.limits),
         fingerprints=table_fingerprints(table, detector),
+        fractions=has_fractions(table),
     )
     result = TrainResult(
         sources=table.sources,
