@@ -17,7 +17,7 @@ from scipy import sparse
 from tables.small_limits import small_limits
 
 import apkjury
-from apkjury.disk.matrix import DiskMatrix, column_counts, in_memory
+from apkjury.disk.matrix import DiskMatrix, column_counts, in_memory, map_rows
 from apkjury.disk.records import DiskList, external_sort
 from apkjury.errors import UserError
 from apkjury.tables.load import open_table
@@ -196,6 +196,15 @@ def test_a_matrix_on_disk_is_indexed_like_an_array(rows, data):
         )
         having = sum(dense[groups == group].any(axis=0) for group in range(3))
         assert np.array_equal(stored.count_groups(groups), having)
+
+
+def test_the_parts_of_a_table_on_disk_do_not_add_up_in_memory():
+    values = generated(0).values
+    with small_limits(cells=values.nnz // 3):
+        stored = DiskMatrix.of([values], values.shape[1])
+        parts = [map_rows(lambda rows, _: rows * 2, stored[i::9], stored.width) for i in range(9)]
+    assert {part.file for part in parts} == {stored.file}
+    assert all((in_memory(part) != values[i::9] * 2).nnz == 0 for i, part in enumerate(parts))
 
 
 @given(st.lists(st.tuples(st.text(max_size=2), st.integers(0, 9)), max_size=60))

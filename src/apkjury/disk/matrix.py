@@ -40,12 +40,15 @@ class DiskMatrix:
     is_binary: bool
 
     @classmethod
-    def of(cls, blocks: Iterable[Sparse], width: int) -> "DiskMatrix":
-        """From CSR blocks with sorted indices."""
+    def of(
+        cls, blocks: Iterable[Sparse], width: int, file: TemporaryFile | None = None
+    ) -> "DiskMatrix":
+        """From CSR blocks with sorted indices. They go to the end of `file`, or to a new one."""
         from apkjury.disk import packing  # imports Numba
 
-        file, parts, binary = TemporaryFile(), [], True
-        for block in chain.from_iterable(map(row_blocks, blocks)):
+        file, parts, binary = file or TemporaryFile(), [], True
+        bounded = (row_blocks(each) if each.nnz > 2 * BLOCK_CELLS else [each] for each in blocks)
+        for block in chain.from_iterable(bounded):
             out = np.empty(block.nnz * packing.MOST_BYTES_A_CELL, np.uint8)
             ends, bits = np.empty(block.shape[0], np.int64), block.data.view(np.uint32)
             packing.pack(block.indptr, block.indices, bits, out, ends)
@@ -155,13 +158,16 @@ def row_blocks(values: Sparse) -> Iterator[Sparse]:
     return (in_memory(values[rows] if len(slices) > 1 else values) for rows in slices)
 
 
-def collect(blocks: Iterable[Sparse], width: int, most: int = MAX_CSR_CELLS) -> Sparse:
-    """The rows as a CSR array, or as a `DiskMatrix` if the cells are many or over `most`."""
+def collect(
+    blocks: Iterable[Sparse], width: int, share: float = 1, file: TemporaryFile | None = None
+) -> Sparse:
+    """The rows as a CSR array, or as a `DiskMatrix` if they pass this share of the usual limit."""
     rest, held, cells = iter(blocks), [], 0
     for block in rest:
         held.append(block)
-        if (cells := cells + block.nnz) > min(most, MOST_CELLS_IN_MEMORY):
-            return DiskMatrix.of(chain((held.pop(0) for _ in range(len(held))), rest), width)
+        if (cells := cells + block.nnz) > share * MOST_CELLS_IN_MEMORY:
+            every = chain((held.pop(0) for _ in range(len(held))), rest)
+            return DiskMatrix.of(every, width, file)
     return held[0] if len(held) == 1 else sparse.vstack(held, format="csr")
 
 
@@ -176,7 +182,10 @@ def map_rows(function: Callable[[Sparse, slice], Sparse], values: Sparse, width:
     """A new matrix from a function that treats each row alone. It gets CSR rows and their place."""
     if not isinstance(values, DiskMatrix):
         return function(values, slice(None))
-    return collect((function(values[rows].tocsr(), rows) for rows in row_slices(values)), width)
+    blocks = (function(values[rows].tocsr(), rows) for rows in row_slices(values))
+    # The many parts of a table, such as its clients' rows, share one limit and one file.
+    share = values.sizes.sum() / max(1, values.file.size)
+    return collect(blocks, width, share, values.file if share < 1 else None)
 
 
 def in_memory(values: Sparse) -> Sparse:

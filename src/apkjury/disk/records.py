@@ -30,16 +30,16 @@ class TemporaryFile:
         with _reporting():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._lock, self._size = threading.Lock(), 0
+        self._lock, self.size = threading.Lock(), 0
 
     def append(self, content: Any) -> int:
         """Write bytes at the end, and give the place where they start."""
         rest = memoryview(content)
         with self._lock, _reporting():
-            start = self._file.seek(self._size)
+            start = self._file.seek(self.size)
             while rest:
                 rest = rest[self._file.write(rest) :]
-            self._size += len(content)
+            self.size += len(content)
         return start
 
     def read(self, starts: Iterable[int], sizes: Sequence[int]) -> bytearray:

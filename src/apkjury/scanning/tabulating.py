@@ -39,7 +39,6 @@ if TYPE_CHECKING:
     from apkjury.traces.folder import TraceFolder
 
 _MOST_REMARKS, _ROWS_AT_ONCE = 10, 20_000
-_MOST_CELLS_HELD = 1 << 23
 _OWN = "sha256", "package", "path"
 _FILE = {**dict.fromkeys(_OWN, pl.String), "label": pl.Int8, "stamp": pl.UInt64, "place": pl.Int64}
 
@@ -136,7 +135,7 @@ def build_table(
     )
     blocks = (_matrix(*each, places, len(features)) for each in chain(old_blocks, _joined(cells)))
     table = Table(
-        values=collect(blocks, len(features), _MOST_CELLS_HELD),
+        values=collect(blocks, len(features), share=0.25),
         features=features,
         labels=labels,
         extras=extras,
