@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.special import expit
@@ -98,6 +98,17 @@ def test_the_papers_shape_with_a_short_last_batch(rule):
     check_epochs([215, 200, 100, 50], 41, 32, rule, "relu", 0)
 
 
+@given(
+    hidden=st.lists(st.integers(41, 230), min_size=2, max_size=3),
+    batch=st.sampled_from([1, 9, 32, 64, 65, 140]),
+    rule=st.sampled_from(RULES[:2]),
+    seed=st.integers(0, 99),
+)
+@settings(max_examples=15)
+def test_wide_layers_which_skip_zeros_follow_the_reference(hidden, batch, rule, seed):
+    check_epochs([12, *hidden], batch + 3, batch, rule, "relu", seed)
+
+
 def test_the_reference_is_the_slope_of_cross_entropy():
     network, x, y = example([5, 4, 3], 1, 1, "sigmoid")
     start = network.parameters.astype(float)
@@ -123,9 +134,10 @@ def test_vectors_of_another_width_on_a_plain_processor(tmp_path):
     subprocess.run([sys.executable, "-c", script], env=os.environ | plain, check=True)
 
 
-@pytest.mark.parametrize("rows", [[], [3], list(range(19))])
-def test_a_private_step_clips_each_row_and_adds_the_noise(rows):
-    network, x, y = example([30, 12, 5], 19, 2)
+@pytest.mark.parametrize("sizes", [[30, 12, 5], [30, 110, 100]])
+@pytest.mark.parametrize("rows", [[], [3], list(range(19)), list(range(70))])
+def test_a_private_step_clips_each_row_and_adds_the_noise(rows, sizes):
+    network, x, y = example(sizes, 70, 2)
     start, limit = network.parameters.astype(float), 0.8
     noise = np.random.default_rng(0).standard_normal(start.size, np.float32)
     trainer = Trainer(network, csr_array(x), y, OptimizerSettings(0.5, batch=8), clip=limit)
@@ -194,8 +206,9 @@ def test_a_long_run_on_rows_rewritten_as_differences_takes_the_same_steps(rule):
     np.testing.assert_allclose(at_once.network.logits(x), stepwise.logits(), atol=1e-3)
 
 
-def test_a_row_that_overflows_the_network_adds_nothing_to_a_private_step():
-    network = Network.initial((1, *[16] * 7, 1), np.random.default_rng(0))
+@pytest.mark.parametrize("width", [16, 96])
+def test_a_row_that_overflows_the_network_adds_nothing_to_a_private_step(width):
+    network = Network.initial((1, *[width] * 7, 1), np.random.default_rng(0))
     for layer in network.layers:
         layer[:-1] = 9e5
     trainer = Trainer(network, csr_array([[1.0]]), np.zeros(1), OptimizerSettings(0.1), clip=1)

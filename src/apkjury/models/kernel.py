@@ -12,11 +12,14 @@ import numpy as np
 from apkjury.arrays import Floats, Ints
 from apkjury.jit import compiled
 from apkjury.models import matrices
-from apkjury.models.matrices import ONE, ZERO, Regrouped, Rows, matrix, padded
+from apkjury.models.matrices import AS_IS, ONE, TRANSPOSED, ZERO, Regrouped, Rows, matrix, padded
+from apkjury.models.vectors import LANES, borrowed
 
 ADAM_FIRST, ADAM_SECOND, ADAM_EPSILON = 0.9, 0.999, 1e-8
 # Smaller errors and moments count as 0: as denormals they would slow some processors a hundredfold.
 NEGLIGIBLE = np.float32(1e-15)
+# With fewer sums at a time, each addition waits for the last, and skipping zeros gains nothing.
+WIDE_LAYER = 6 * LANES
 
 
 class Layout(NamedTuple):
@@ -92,8 +95,17 @@ def _units(flat: Floats, layout: Layout, layer: int, batch: Ints) -> Floats:
 
 
 @compiled
-def _forward(weights: Floats, layout: Layout, data: Rows, batch: Ints, outputs: Floats) -> Floats:
-    last = len(layout.starts) - 1
+def _skips_zeros(layout: Layout, layer: int) -> bool:
+    """About half of ReLU's outputs are 0, and so are the errors of those units."""
+    narrower = min(layout.widths[layer], layout.widths[layer + 1])
+    return not layout.sigmoid and narrower >= WIDE_LAYER
+
+
+@compiled
+def _forward(
+    weights: Floats, layout: Layout, data: Rows, batch: Ints, workspace: Workspace
+) -> Floats:
+    last, outputs, scratch = len(layout.starts) - 1, workspace.outputs, workspace.scratch
     below = _units(outputs, layout, last, batch)
     for layer in range(last + 1):
         parameters, sums = _layer(weights, layout, layer), _units(outputs, layout, layer, batch)
@@ -102,6 +114,9 @@ def _forward(weights: Floats, layout: Layout, data: Rows, batch: Ints, outputs: 
             matrices.add_sparse_product(sums, data, data.shared, parameters)
             matrices.fill_rows(sums[1:], sums[0])
             matrices.add_sparse_product(sums, data, batch, parameters)
+        elif _skips_zeros(layout, layer):
+            biases = parameters[-1:]
+            matrices.product_skipping_zeros(sums, biases, below, parameters[:-1], AS_IS, scratch)
         else:
             matrices.fill_rows(sums, parameters[-1])
             matrices.add_product(sums, below, parameters[: layout.sizes[layer]])
@@ -129,7 +144,7 @@ def forward(
     """Write the logits of some rows, `size` at a time."""
     for start in range(0, len(rows), size):
         batch = rows[start : start + size]
-        logits = _forward(weights, layout, data, batch, workspace.outputs)
+        logits = _forward(weights, layout, data, batch, workspace)
         for row in range(len(batch)):
             out[start + row] = logits[row, 0]
 
@@ -150,9 +165,12 @@ def _backward(weights: Floats, layout: Layout, batch: Ints, workspace: Workspace
     for layer in range(len(layout.starts) - 1, 0, -1):
         above = _units(workspace.errors, layout, layer, batch)
         below = _units(workspace.errors, layout, layer - 1, batch)
-        matrices.product_with_transposed(
-            below, above, _layer(weights, layout, layer), workspace.scratch
-        )
+        parameters, scratch = _layer(weights, layout, layer), workspace.scratch
+        if _skips_zeros(layout, layer):
+            nothing = below[:0]
+            matrices.product_skipping_zeros(below, nothing, above, parameters, TRANSPOSED, scratch)
+        else:
+            matrices.product_with_transposed(below, above, parameters, scratch)
         errors = below.reshape(below.size)
         outputs = _units(workspace.outputs, layout, layer - 1, batch).reshape(below.size)
         if layout.sigmoid:
@@ -224,7 +242,14 @@ def _add_gradient(
                 )
         else:
             inputs = _units(workspace.outputs, layout, layer - 1, batch)
-            matrices.add_product(parameters[:-1], inputs.T, errors)
+            weights = parameters[:-1]
+            if _skips_zeros(layout, layer) and len(batch) <= matrices.PANEL_ROWS:
+                turned = matrix(workspace.scratch, 0, len(weights), len(inputs))
+                matrices.transpose(turned, inputs)
+                rest = workspace.scratch[turned.size :]
+                matrices.product_skipping_zeros(weights, weights, turned, errors, AS_IS, rest)
+            else:
+                matrices.add_product(weights, inputs.T, errors)
 
 
 @compiled
@@ -271,11 +296,12 @@ def descend(
     workspace: Workspace,
 ) -> None:
     """Take a step on each batch `order[bounds[i]:bounds[i + 1]]`."""
+    weights, layout, data, workspace = borrowed((weights, layout, data, workspace))
     for step in range(len(bounds) - 1):
         batch = order[bounds[step] : bounds[step + 1]]
         # A plain step is added to the weights inside the product that forms it.
         scale = (-rule.rate if rule.plain else 1.0) / (rule.divisor or len(batch))
-        logits = _forward(weights, layout, data, batch, workspace.outputs)
+        logits = _forward(weights, layout, data, batch, workspace)
         errors = _units(workspace.errors, layout, len(layout.starts) - 1, batch)
         errors.fill(0)
         for row in range(len(batch)):

@@ -6,6 +6,7 @@ Nothing here checks a bound: `Trainer` and the RBM size every buffer before they
 from typing import NamedTuple, Self
 
 import numpy as np
+from numba import carray
 from scipy import sparse
 
 from apkjury.arrays import Floats, Ints, Sparse
@@ -15,6 +16,11 @@ from apkjury.models.vectors import LANES, ROW_VECTORS, TILE_ROWS, TILE_VECTORS
 
 ZERO, ONE = np.float32(0), np.float32(1)
 CACHE_LINE = 64
+# A panel is a part of a matrix that fits a first-level cache of 32 KB, in at most 64 rows.
+PANEL_ROWS = 512 // LANES
+PANEL_SIZE = PANEL_ROWS * ROW_VECTORS * LANES
+# Numba would compile a function once for `False` and once for `True`.
+AS_IS, TRANSPOSED = np.False_, np.True_
 
 
 class Rows(NamedTuple):
@@ -81,7 +87,9 @@ def padded(size: int) -> int:
 
 @compiled
 def matrix(flat: Floats, start: int, rows: int, columns: int) -> Floats:
-    return flat[start : start + rows * columns].reshape(rows, columns)
+    """A view, which does not keep `flat` alive. Numba's `reshape` would cost a call into C."""
+    view: Floats = carray(vectors.address(flat, start), (rows, columns))
+    return view
 
 
 @compiled
@@ -107,6 +115,10 @@ def add_product(out: Floats, left: Floats, right: Floats) -> None:
 def add_sparse_product(out: Floats, data: Rows, batch: Ints, right: Floats) -> None:
     """out += data[batch] @ right"""
     starts, columns, values, _ = data
+    # Shuffled rows lie far apart, so ask for all of them before waiting for the first.
+    for row in batch:
+        vectors.prefetch((columns, starts[row]))
+        vectors.prefetch((values, starts[row]))
     column = 0
     while column < out.shape[1]:
         strip = _next_strip(out.shape[1] - column, ROW_VECTORS)
@@ -180,6 +192,37 @@ def product_with_transposed(out: Floats, left: Floats, right: Floats, scratch: F
     turned_out.fill(0)
     add_product(turned_out, right, turned_left)
     transpose(out, turned_out)
+
+
+@compiled
+def product_skipping_zeros(
+    out: Floats, base: Floats, left: Floats, right: Floats, transposed: np.bool_, scratch: Floats
+) -> None:
+    """out = base + left @ right, or right.T, with no work for the zeros in `left`.
+
+    The sums are those of `add_product`, bit for bit. Each row of `left` needs other rows of
+    `right`, so no load is shared, and `right` is taken a panel at a time to keep it in the cache.
+
+    `base` has no rows, one for all, or one for each. It can be `out` itself if `right` has at most
+    `PANEL_ROWS` rows. `scratch` holds a panel, a bit for each value of `left`, and 8 bytes more.
+    """
+    depth, marks = right.shape[1] if transposed else len(right), scratch[PANEL_SIZE:]
+    vectors.mark_nonzeros((marks, left))
+    column = 0
+    while column < out.shape[1]:
+        strip = _next_strip(out.shape[1] - column, ROW_VECTORS)
+        some, first = slice(column, column + strip * LANES), 0
+        while first < depth:
+            height = _next_strip(padded(depth - first), PANEL_ROWS // LANES) * LANES
+            stop = min(first + height, depth)
+            panel = right[first:stop, some]
+            if transposed:
+                panel = turned = matrix(scratch, 0, stop - first, strip * LANES)
+                transpose(turned, right[some, first:stop])
+            added = base[: len(base) if stop == depth else 0, some]
+            vectors.multiply_panel((out[:, some], left, marks, first, panel, added, strip))
+            first = stop
+        column += strip * LANES
 
 
 @compiled

@@ -8,7 +8,7 @@ from scipy import sparse
 from apkjury.arrays import Floats, Ints, Sparse
 from apkjury.disk.matrix import BLOCK_CELLS, DiskMatrix
 from apkjury.models import kernel
-from apkjury.models.matrices import Regrouped, Rows, aligned_zeros
+from apkjury.models.matrices import PANEL_SIZE, Regrouped, Rows, aligned_zeros
 from apkjury.models.network import Network, OptimizerSettings, Scaling, parameter_count
 from apkjury.models.vectors import LANES
 from apkjury.progress import Callback
@@ -60,9 +60,8 @@ class _Packed:
         """Buffers for batches of up to this size, kept from call to call."""
         if self._buffers is None or self._buffers[0] < batch:
             rows = round_up(max(1, batch))
-            outputs, errors, scratch = (
-                aligned_zeros(rows * sum(self._widths[1:])) for _ in range(3)
-            )
+            size = rows * sum(self._widths[1:])
+            outputs, errors, scratch = map(aligned_zeros, (size, size, 2 * size + PANEL_SIZE))
             regrouped = Regrouped.for_batches(self._data, self._widths[0], rows)
             self._buffers = rows, kernel.Workspace(outputs, errors, scratch, regrouped)
         return self._buffers[1]

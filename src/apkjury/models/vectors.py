@@ -5,7 +5,7 @@ their sums in memory. LLVM maps these vectors to AVX-512, AVX2 or NEON; the orde
 and so the result, does not depend on their width.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -22,6 +22,8 @@ ROW_VECTORS = 13
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(64)
+# The bits of one integer mark which of this many terms a sum takes.
+_MARKS = _INDEX.width
 _LANE_NUMBERS = ir.VectorType(ir.IntType(32), LANES)
 
 
@@ -29,7 +31,7 @@ class _Emitter:
     """Writes the instructions of one intrinsic; `arguments` has its arrays unpacked."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.builder = builder
+        self.builder, self.zero = builder, ir.Constant(_VECTOR, None)
         self.arguments = [
             context.make_array(kind)(context, builder, value)
             if isinstance(kind, types.Array)
@@ -56,43 +58,65 @@ class _Emitter:
     def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.Constant(_LANE_NUMBERS, lanes))
 
-    def add_sums(
-        self,
-        targets: list[Any],
-        vectors: Any,
-        most: int,
-        terms: tuple[Any, Any],
-        term: Callable[[Any], tuple[list[Any], Any]],
-    ) -> None:
-        """Add to each target row the sum over `terms` of its coefficient times a shared row.
+    def rows(self, array: Any) -> Any:
+        return self.builder.extract_value(array.shape, 0)
 
-        `term(k)` gives pointers to the coefficients and the row. Registers cannot be indexed, so
-        each width from 1 to `most` vectors gets a loop of its own.
-        """
+    def call(self, name: str, result: Any, *values: Any) -> Any:
+        """Call one of LLVM's own functions."""
+        kind = ir.FunctionType(result, [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
+        return self.builder.call(function, values)
+
+    def if_nonzero(self, value: Any) -> Any:
+        return self.builder.if_then(cgutils.is_true(self.builder, value))
+
+    def widths(self, vectors: Any, most: int) -> Iterator[int]:
+        """Registers cannot be indexed, so each width from 1 to `most` gets code of its own."""
         for width in range(1, most + 1):
             with self.builder.if_then(self.builder.icmp_signed("==", vectors, _INDEX(width))):
-                self._add_sums(targets, width, terms, term)
+                yield width
 
-    def _add_sums(self, targets: list[Any], width: int, terms: Any, term: Any) -> None:
+    def new_sums(self, width: int) -> list[Any]:
+        return [cgutils.alloca_once_value(self.builder, self.zero) for _ in range(width)]
+
+    def add_term(self, sums: list[list[Any]], coefficients: list[Any], row: Any) -> None:
+        """Add to each row of sums its coefficient times a shared row. Both are pointers."""
+        builder, name = self.builder, f"fmuladd.v{LANES}f32"
+        operands = [self.load(row, vector) for vector in range(len(sums[0]))]
+        for coefficient, row_sums in zip(coefficients, sums, strict=True):
+            first_lane = builder.insert_element(self.zero, builder.load(coefficient), _INDEX(0))
+            factor = self.shuffle(first_lane, self.zero, [0] * LANES)
+            for operand, total in zip(operands, row_sums, strict=True):
+                builder.store(self.call(name, _VECTOR, factor, operand, builder.load(total)), total)
+
+    def add_marked_terms(self, sums: list[Any], marks: Any, coefficients: Any, right: Any) -> None:
+        """Add `coefficients[k] * right[k]` for each bit k that is set in `marks`."""
         builder = self.builder
-        multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
-        )
-        zero = ir.Constant(_VECTOR, None)
-        sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(width)] for _ in targets]
-        with cgutils.for_range(builder, terms[1], start=terms[0]) as loop:
-            coefficients, row = term(loop.index)
-            operands = [self.load(row, vector) for vector in range(width)]
-            for coefficient, row_sums in zip(coefficients, sums, strict=True):
-                first_lane = builder.insert_element(zero, builder.load(coefficient), _INDEX(0))
-                factor = self.shuffle(first_lane, zero, [0] * LANES)
-                for operand, total in zip(operands, row_sums, strict=True):
-                    summed = builder.call(multiply_add, [factor, operand, builder.load(total)])
-                    builder.store(summed, total)
-        for target, row_sums in zip(targets, sums, strict=True):
-            for vector, total in enumerate(row_sums):
-                summed = builder.fadd(self.load(target, vector), builder.load(total))
-                self.store(summed, target, vector)
+        remaining = cgutils.alloca_once_value(builder, marks)
+        with self.if_nonzero(marks):
+            loop, done = builder.append_basic_block(), builder.append_basic_block()
+            builder.branch(loop)
+            builder.position_at_end(loop)
+            marks = builder.load(remaining)
+            k = self.call("cttz.i64", _INDEX, marks, cgutils.true_bit)
+            self.add_term([sums], [builder.gep(coefficients, [k])], self.at(right, k, _INDEX(0)))
+            marks = builder.and_(marks, self.plus(marks, -1))
+            builder.store(marks, remaining)
+            builder.cbranch(cgutils.is_true(builder, marks), loop, done)
+            builder.position_at_end(done)
+
+    def add_row(self, sums: list[Any], row: Any) -> None:
+        for vector, total in enumerate(sums):
+            summed = self.builder.fadd(self.load(row, vector), self.builder.load(total))
+            self.builder.store(summed, total)
+
+    def write(self, sums: list[Any], row: Any) -> None:
+        for vector, total in enumerate(sums):
+            self.store(self.builder.load(total), row, vector)
+
+    def add_to(self, sums: list[Any], row: Any) -> None:
+        self.add_row(sums, row)
+        self.write(sums, row)
 
     def _vector_at(self, pointer: Any, vector: int) -> Any:
         moved = self.builder.gep(pointer, [_INDEX(vector * LANES)])
@@ -120,26 +144,74 @@ def add_tile(
 ) -> None:
     """Add `left @ right` to `out`, in `TILE_ROWS` rows and some vectors from (row, column)."""
     rows = [code.plus(row, offset) for offset in range(TILE_ROWS)]
-    depth = code.builder.extract_value(right.shape, 0)
-    code.add_sums(
-        [code.at(out, each, column) for each in rows],
-        vectors,
-        TILE_VECTORS,
-        (_INDEX(0), depth),
-        lambda k: ([code.at(left, each, k) for each in rows], code.at(right, k, column)),
-    )
+    for width in code.widths(vectors, TILE_VECTORS):
+        sums = [code.new_sums(width) for _ in rows]
+        with cgutils.for_range(code.builder, code.rows(right)) as loop:
+            coefficients = [code.at(left, each, loop.index) for each in rows]
+            code.add_term(sums, coefficients, code.at(right, loop.index, column))
+        for each, row_sums in zip(rows, sums, strict=True):
+            code.add_to(row_sums, code.at(out, each, column))
 
 
 @_emitted
 def add_rows(code: _Emitter, *arguments: Any) -> None:
     """Add `values[start:stop] @ right[indices[start:stop]]` to some vectors of one row."""
     out, values, indices, right, start, stop, row, column, vectors = arguments
+    for width in code.widths(vectors, ROW_VECTORS):
+        sums = code.new_sums(width)
+        with cgutils.for_range(code.builder, stop, start=start) as loop:
+            index = code.builder.zext(code.builder.load(code.at(indices, loop.index)), _INDEX)
+            code.add_term([sums], [code.at(values, loop.index)], code.at(right, index, column))
+        code.add_to(sums, code.at(out, row, column))
 
-    def term(k: Any) -> tuple[list[Any], Any]:
-        index = code.builder.zext(code.builder.load(code.at(indices, k)), _INDEX)
-        return [code.at(values, k)], code.at(right, index, column)
 
-    code.add_sums([code.at(out, row, column)], vectors, ROW_VECTORS, (start, stop), term)
+@_emitted
+def mark_nonzeros(code: _Emitter, marks: Any, source: Any) -> None:
+    """Fill the memory of `marks` with a bit for each value, which is set unless the value is 0.
+
+    The number of values is a multiple of 64, as that of any padded matrix is.
+    """
+    builder, run = code.builder, ir.VectorType(ir.FloatType(), _MARKS)
+    runs = builder.bitcast(source.data, run.as_pointer())
+    words = builder.bitcast(marks.data, _INDEX.as_pointer())
+    with cgutils.for_range(builder, builder.udiv(source.nitems, _INDEX(_MARKS))) as loop:
+        values = builder.load(builder.gep(runs, [loop.index]), align=4)
+        flags = builder.fcmp_unordered("!=", values, run(None))
+        builder.store(builder.bitcast(flags, _INDEX), builder.gep(words, [loop.index]), align=4)
+
+
+@_emitted
+def multiply_panel(code: _Emitter, *arguments: Any) -> None:
+    """Write the marked terms of `left[:, first : first + len(panel)] @ panel` to `out`.
+
+    Unless `first` is 0, the sums go on from those in `out`. Then `base` is added, which has no
+    rows, one for all, or one for each.
+    """
+    out, left, marks, first, panel, base, vectors = arguments
+    builder, origin = code.builder, _INDEX(0)
+    depth, last = builder.extract_value(left.shape, 1), code.plus(code.rows(base), -1)
+    in_panel = builder.lshr(_INDEX(-1), builder.sub(_INDEX(_MARKS), code.rows(panel)))
+    for width in code.widths(vectors, ROW_VECTORS):
+        with cgutils.for_range(builder, code.rows(out)) as loop:
+            row, sums = loop.index, code.new_sums(width)
+            with code.if_nonzero(first):
+                for vector, total in enumerate(sums):
+                    builder.store(code.load(code.at(out, row, origin), vector), total)
+            byte = builder.udiv(builder.add(builder.mul(row, depth), first), _INDEX(8))
+            word = cgutils.pointer_add(builder, marks.data, byte, _INDEX.as_pointer())
+            row_marks = builder.and_(builder.load(word, align=1), in_panel)
+            code.add_marked_terms(sums, row_marks, code.at(left, row, first), panel)
+            with code.if_nonzero(code.rows(base)):
+                code.add_row(sums, code.at(base, code.call("smin.i64", _INDEX, row, last), origin))
+            code.write(sums, code.at(out, row, origin))
+
+
+@_emitted
+def prefetch(code: _Emitter, array: Any, index: Any) -> None:
+    """Start to fetch the cache line of `array[index]`. An index past the end does no harm."""
+    pointer = code.builder.bitcast(code.at(array, index), cgutils.voidptr_t)
+    for_reading, keep_close, as_data = map(cgutils.int32_t, (0, 3, 1))
+    code.call("prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, as_data)
 
 
 @_emitted
@@ -154,3 +226,36 @@ def transpose_block(code: _Emitter, out: Any, source: Any, row: Any, column: Any
             rows[i], rows[i + step] = code.shuffle(*pair, low), code.shuffle(*pair, high)
     for i in range(LANES):
         code.store(rows[i], code.at(out, code.plus(column, i), row))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def address(_: Any, array: Any, index: Any) -> Any:
+    """A pointer to `array[index]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code = _Emitter(context, builder, signature, values)
+        return code.at(*code.arguments)
+
+    return types.CPointer(array.dtype)(array, index), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_: Any, arrays: Any) -> Any:
+    """The same tuple of arrays and tuples, without the atomic counting of references.
+
+    Nothing then keeps the arrays alive, so they must be arguments from Python.
+    """
+
+    def borrow(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            owner = context.data_model_manager[kind].get_field_position("meminfo")
+            return builder.insert_value(value, value.type.elements[owner](None), owner)
+        if not isinstance(kind, types.BaseTuple):
+            return value
+        parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        return context.make_tuple(builder, kind, [borrow(context, builder, *p) for p in parts])
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return borrow(context, builder, arrays, values[0])
+
+    return arrays(arrays), generate
