@@ -41,7 +41,7 @@ def paper_rounds(name, *options, strategy="fedavg", env=UNSET):
     return simulate(name, "--recipe=paper", f"--strategy={strategy}", *options, env=env)
 
 
-def rounds():
+def rounds(names=TABLES):
     def row(name, env):
         options = "--rounds=3", f"--epochs={4 if name == 'md46k' else 32}"
         jax = run_process([PEERS, JAX, training_rows(name), *options], env)
@@ -55,7 +55,34 @@ def rounds():
     if len(UNSET) < len(os.environ):
         settings["this machine's BLAS settings"] = os.environ
     for title, env in settings.items():
-        print_table(f"Paper recipe, 10 clients, {title}", columns, (row(t, env) for t in TABLES))
+        print_table(f"Paper recipe, 10 clients, {title}", columns, (row(t, env) for t in names))
+
+
+def simulation(names=("malgenome", "drebin", "kronodroid")):
+    from trees import as_csv
+
+    def row(name):
+        peer = PEERS, HERE / "peers" / "jax_simulate.py", as_csv(name), SCRATCH / "jax"
+        run_process([*peer, 1], UNSET)  # compiles
+        jax = run_process(peer, UNSET)
+        cells = [described(jax, json.loads(jax.output))]
+        for options in (["--strategy=fedavg"], []):
+            ours = simulate(as_csv(name), *options)[0]
+            figures = json.loads(ours.output)["metrics"]
+            cells += described(ours, figures), f"{jax.seconds / ours.seconds:.1f}x"
+        return name, *cells
+
+    def described(run, figures):
+        return f"{run.seconds:.1f} s, {run.cpu_seconds:.1f} s CPU, {figures['accuracy']:.2%}"
+
+    columns = ("Table", "Polars and JAX", "`--strategy fedavg`", "Ratio", "Default", "Ratio")
+    print_table("`simulate`, whole processes and their accuracy", columns, map(row, names))
+
+
+def drebin():
+    """The two comparisons with JAX, on one table."""
+    rounds(["drebin"])
+    simulation(["drebin"])
 
 
 def frameworks():
@@ -175,4 +202,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         SCRATCH = Path(folder)
         simulate("--rounds=1", "--epochs=1")  # compiles
-        run_parts(rounds, frameworks, start, jury, scale, private)
+        run_parts(rounds, simulation, drebin, frameworks, start, jury, scale, private)
