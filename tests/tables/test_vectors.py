@@ -47,6 +47,11 @@ def test_json_records_and_lines(saved, text):
     check(load_table(saved(text, "features")), NAMES)
 
 
+def test_json_on_one_line_is_not_held_to_the_limit_of_a_line(load, monkeypatch):
+    monkeypatch.setattr("apkjury.tables.streams.MAX_LINE", 100)
+    check(load(JSON.replace("}, ", "}," + " " * 600_000)), NAMES)
+
+
 def test_json_with_lists_of_names_and_an_app_without_a_label(load):
     table = load(
         '[{"features": ["NFC"], "y": 1, "family": "Joker", "n": NaN}, {"has": {"CAMERA": true}}]'

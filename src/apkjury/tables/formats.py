@@ -50,7 +50,7 @@ def read_sheet(content: Content, wanted: Wanted) -> Sheet:
         sheet = read_workbook(content.whole, wanted)
     else:
         with content.text() as text:
-            start = text.block(1 << 16)
+            start = text.piece(1 << 16)
         readers = (read for form, read in _TEXT_FORMATS.items() if re.match(form, start))
         sheet = next(readers, read_delimited)(content, wanted)
     sheet = replace(sheet, notes=content.notes + sheet.notes)

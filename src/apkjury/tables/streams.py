@@ -46,6 +46,11 @@ class Text:
         self._advance()
         return self._rest_of_line(self._stream.read(size or BLOCK))
 
+    def piece(self, size: int = BLOCK) -> str:
+        """Some text, which may end inside a line. Python writes a whole JSON file as one line."""
+        self._advance()
+        return self._stream.read(size)
+
     def skip(self, lines: int) -> str:
         """Pass over lines, and return the last of them."""
         last = ""
@@ -139,7 +144,7 @@ class Content:
     def utf8(self) -> bytes:
         """All of the text, for a library that cannot take it in parts."""
         with self.text() as text:
-            return _joined(block.encode() for block in iter(text.block, ""))
+            return _joined(piece.encode() for piece in iter(text.piece, ""))
 
     @cached_property
     def parquet(self) -> pl.LazyFrame:

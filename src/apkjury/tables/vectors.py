@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def files_of(path: Path) -> list[Path]:
     """Every file that reading this path reads."""
     if path.is_dir():
         files = {file for file in path.rglob("[!.]*") if file.is_file()}
-        return sorted(files.union(_family_list(path)))
+        return sorted(files.union(_family_list(path)), key=lambda file: file.parts)
     if not (found := list(_X.finditer(path.name))):
         return [path]
     start, end = path.name[: found[-1].start()], path.name[found[-1].end() :].partition(".")[0]
@@ -198,8 +199,6 @@ def _sheet_of_records(
     records: list[dict[str, Any]], beside: list[pl.Series], wanted: Wanted
 ) -> Sheet:
     """A number is a feature's value. A list of names or an inner object holds more features."""
-    from sklearn.feature_extraction import DictVectorizer  # slow to import
-
     texts: dict[str, None] = {}
     numbers = list(records)
     for row, record in enumerate(records):
@@ -211,16 +210,24 @@ def _sheet_of_records(
                 record |= value if isinstance(value, dict) else dict.fromkeys(map(str, value), 1)
         numbers[row] = {k: v for k, v in record.items() if isinstance(v, int | float)}
         texts |= {k: None for k, v in record.items() if v is not None and k not in numbers[row]}
-    vectorizer = DictVectorizer()
+    names = sorted(set(texts).union(*numbers))
     with _reading("JSON"):
-        matrix = vectorizer.fit_transform([dict.fromkeys(texts, 0), *numbers])[1:]
-    names = vectorizer.feature_names_
+        matrix = _matrix_of(numbers, names)
     asked = {*wanted([*(cells.name for cells in beside), *names])}
     # These come from the records, where a label that is absent differs from one that is 0.
     spelled = {i: name for i, name in enumerate(names, len(beside)) if i in asked or name in texts}
     verbatim = dict(zip(spelled, _verbatim(records, list(spelled.values())), strict=True))
     sheet = _sheet(matrix, names, beside, lambda _: ())
     return replace(sheet, verbatim=sheet.verbatim | verbatim, implicit_zeros=True)
+
+
+def _matrix_of(records: list[dict[str, Any]], names: list[str]) -> Any:
+    """What scikit-learn's `DictVectorizer` gives, which takes over a second to import."""
+    column_of = {name: column for column, name in enumerate(names)}
+    columns = np.fromiter(map(column_of.__getitem__, chain.from_iterable(records)), np.int32)
+    cells = np.fromiter(chain.from_iterable(map(dict.values, records)), np.float64)
+    starts = np.cumsum([0, *map(len, records)], dtype=np.int32)
+    return sparse.csr_array((cells, columns, starts), (len(records), len(names))).sorted_indices()
 
 
 def _sheet(matrix: Any, names: Sequence[str], beside: list[pl.Series], wanted: Wanted) -> Sheet:
