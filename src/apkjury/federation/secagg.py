@@ -10,6 +10,7 @@ disk, so a process that restarts cannot use a mask again. docs/secure-aggregatio
 """
 
 import hashlib
+import math
 import os
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -429,11 +430,16 @@ def _combine(shares: Mapping[int, bytes]) -> bytes:
 
 @lru_cache(maxsize=16)
 def _lagrange_weights(holders: tuple[int, ...]) -> list[int]:
-    """Interpolation is linear in the shares, so its slow part is the same for every seed."""
-    return [
-        shamirs.interpolate([shamirs.share(each + 1, int(each == one), PRIME) for each in holders])
-        for one in holders
-    ]
+    """What each holder's share counts in the seed. Holder `h` has the point `h + 1`.
+
+    `shamirs.interpolate` inverts every factor, which takes seconds for 50 holders.
+    """
+    weights = []
+    for one in holders:
+        others = [each for each in holders if each != one]
+        inverse = pow(math.prod(each - one for each in others), -1, PRIME)
+        weights.append(math.prod(each + 1 for each in others) * inverse % PRIME)
+    return weights
 
 
 def _check(condition: object, problem: str) -> None:
