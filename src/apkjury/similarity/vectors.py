@@ -37,6 +37,8 @@ _IDF_RESOLUTION = 100
 # What one app alone has is most often a random name.
 _SINGLE_APP_WEIGHT = 0.5
 _DENSE_CELLS = 1 << 21
+# From this share of the rows on, a term's products are quicker dense than sparse.
+_COMMON_SHARE = 0.05
 ROWS_AT_ONCE = 4096
 
 
@@ -187,12 +189,19 @@ def dot_products(vectors: Sparse, by_term: Sparse) -> Floats:
 
 def gram_matrix(vectors: Sparse) -> Floats:
     """The similarity of each row to each other. A row's similarity to itself is 1."""
+    rows, counts = vectors.shape[0], np.bincount(vectors.indices)
     # Most terms are in one row only, and so add nothing.
-    shared = vectors[:, np.flatnonzero(np.bincount(vectors.indices) > 1)]
-    if shared.shape[0] * shared.shape[1] <= _DENSE_CELLS:
-        dense = shared.toarray()
+    shared = np.flatnonzero(counts > 1)
+    if rows * len(shared) <= _DENSE_CELLS:
+        dense = vectors[:, shared].toarray()
         products = dense @ dense.T
     else:
-        products = dot_products(shared, shared.T.tocsr())
+        # Apps share tens of thousands of methods, so only some of them are dense at a time.
+        by_term, is_common = vectors.T.tocsr(), counts[shared] > rows * _COMMON_SHARE
+        rare, common = by_term[shared[~is_common]], shared[is_common]
+        products = (rare.T.tocsr() @ rare).toarray()
+        for start in range(0, len(common), ROWS_AT_ONCE):
+            dense = by_term[common[start : start + ROWS_AT_ONCE]].toarray()
+            products += dense.T @ dense
     np.fill_diagonal(products, 1)
     return np.asarray(products)
