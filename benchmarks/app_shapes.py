@@ -1,5 +1,6 @@
 """Sets of apps of many shapes, made of the real benign apps and of inert ones."""
 
+import math
 import random
 import shutil
 import struct
@@ -17,6 +18,7 @@ SHAPES = {
     "one tiny app": ("tiny", 1),
     "13 real apps, 91 MB": ("real", 1),
     "130 real apps": ("real", 10),
+    "1,000 tiny signed apps": ("signed", 250),
     "2,000 small apps": ("small", 2_000),
     "20,000 small apps": ("small", 20_000),
     "one app, 70 MB of DEX": ("code", 10),
@@ -29,7 +31,7 @@ SHAPES = {
 def made(shape: str) -> Path:
     """The shape's app or folder. Another process makes it, to keep ours small."""
     maker, size = SHAPES[shape]
-    path = WORK / f"apps-{maker}-{size}{'' if maker in ('real', 'small') else '.apk'}"
+    path = WORK / f"apps-{maker}-{size}{'' if maker in ('real', 'signed', 'small') else '.apk'}"
     if not path.exists():
         run_process([sys.executable, __file__, maker, size, path])
     for app in path.iterdir() if path.is_dir() else [path]:
@@ -47,11 +49,16 @@ def tiny(path: Path, _: int) -> None:
     shutil.copy(_real_app("unlock"), path)
 
 
-def real(folder: Path, copies: int) -> None:
+def real(folder: Path, copies: int, most_bytes: float = math.inf) -> None:
     folder.mkdir()
     for app in fetch(cache_folder()):
-        for copy in range(copies):
+        for copy in range(copies if app.stat().st_size <= most_bytes else 0):
             (folder / f"{copy}-{app.name}").write_bytes(_padded(app.read_bytes(), copy))
+
+
+def signed(folder: Path, copies: int) -> None:
+    """The four real apps under 200 KB."""
+    real(folder, copies, 200_000)
 
 
 def _padded(app: bytes, extra: int) -> bytes:
@@ -70,7 +77,7 @@ def _padded(app: bytes, extra: int) -> bytes:
 
 
 def small(folder: Path, apps: int) -> None:
-    """Each has a certificate, a component of its own, 10 permissions and 200 methods."""
+    """Each is unsigned, and has a component of its own, 10 permissions and 200 methods."""
     from builders import archive, dex, entries
 
     from apkjury import inspect
@@ -79,13 +86,11 @@ def small(folder: Path, apps: int) -> None:
     chance, permissions = random.Random(0), list(protection_levels())[::5]
     methods = inspect(_real_app("ApiDemos")).apis
     codes = [dex(chance.sample(methods, 200)) for _ in range(200)]
-    with zipfile.ZipFile(_real_app("unlock")) as donor:
-        signature = {"META-INF/CERT.RSA": donor.read("META-INF/CERT.RSA")}
     folder.mkdir()
     for number in range(apps):
         asked = chance.sample(permissions, 10)
         files = entries(asked, ["android.intent.action.MAIN"], package=f"org.example.a{number}")
-        files |= signature | {"classes.dex": chance.choice(codes)}
+        files["classes.dex"] = chance.choice(codes)
         (folder / f"{number}.apk").write_bytes(archive(files))
 
 
@@ -110,5 +115,6 @@ if __name__ == "__main__":
     name, amount, target = sys.argv[1:]
     draft = Path(f"{target}.part")
     shutil.rmtree(draft, ignore_errors=True)
-    {maker.__name__: maker for maker in (tiny, real, small, code, assets)}[name](draft, int(amount))
+    makers = {maker.__name__: maker for maker in (tiny, real, signed, small, code, assets)}
+    makers[name](draft, int(amount))
     draft.replace(target)

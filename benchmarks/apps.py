@@ -23,7 +23,12 @@ from measure import (
 )
 from real_apps import cache_folder, fetch
 
-TENFOLD = list(SHAPES)[2::2]
+TENFOLD = [
+    "130 real apps",
+    "20,000 small apps",
+    "one app, 700 MB of DEX",
+    "one app, 50,000 assets, 1 GB",
+]
 TABLE = WORK / "apps.parquet"
 IMPORTS = """
 import os
@@ -44,12 +49,22 @@ def quickest(command, repeats, key=lambda process: process.cpu_seconds):
     return min((run_process(command, allowed=(0, 1)) for _ in range(repeats)), key=key)
 
 
-def texts() -> Path:
-    """The texts that `extract` looks for, for the peers."""
+def lookup(detector: Path | None = None) -> Path:
+    """For the peers: what a scan with this detector looks for in code, or else `extract`."""
+    from apkjury.apk.platform import FRAMEWORK_PREFIXES
+    from apkjury.detector_header import peek_features
     from apkjury.features.matching import lookup_for
+    from apkjury.rules.ruleset import load_rules
 
-    path = WORK / "app-texts.json"
-    path.write_text(json.dumps([text.decode() for text in lookup_for().strings.values()]))
+    found = lookup_for(peek_features(detector) if detector else None, load_rules().features)
+    lists = {
+        "texts": found.strings.values(),
+        "classes": found.classes,
+        "framework": FRAMEWORK_PREFIXES,
+    }
+    texts = {key: [each.decode() for each in items] for key, items in lists.items()}
+    path = WORK / f"app-lookup-{detector.stem if detector else 'extract'}.json"
+    path.write_text(json.dumps(texts | {"indirect": found.indirect}))
     return path
 
 
@@ -63,15 +78,12 @@ def drebin_detector() -> Path:
 
 def cpu() -> None:
     apps = fetch(cache_folder())
-    peer = run_process([PEERS, HERE / "peers/androguard_features.py", texts(), *apps])
+    peer = run_process([PEERS, HERE / "peers/androguard_features.py", lookup(), *apps])
     many = quickest([*APKJURY, "extract", made("130 real apps"), "-o", TABLE], 2)
     runs = {
         "Androguard, no cross-references": peer,
         "apkjury's reader, one process": quickest([sys.executable, "-c", ONE_READER, *apps], 3),
         "`extract`": quickest([*APKJURY, "extract", *apps, "-o", TABLE], 3),
-        "`extract --threads 1`": quickest(
-            [*APKJURY, "extract", *apps, "-o", TABLE, "--threads", 1], 3
-        ),
         "Importing NumPy, Polars, SciPy and Typer": quickest([sys.executable, "-c", IMPORTS], 3),
         "`extract` of 130 apps, divided by ten": replace(
             many, seconds=many.seconds / 10, cpu_seconds=many.cpu_seconds / 10
@@ -82,12 +94,13 @@ def cpu() -> None:
     }
     print_table(
         f"{len(apps)} apps, whole processes",
-        ("Reader", "Seconds", "CPU seconds", "Less CPU", "Largest process, MB"),
+        ("Reader", "Seconds", "CPU seconds", "Less time", "Less CPU", "Largest process, MB"),
         (
             (
                 name,
                 f"{run.seconds:.2f}",
                 f"{run.cpu_seconds:.2f}",
+                f"{peer.seconds / run.seconds:.0f}x",
                 f"{peer.cpu_seconds / run.cpu_seconds:.0f}x",
                 f"{run.peak_mb:.0f}",
             )
@@ -113,20 +126,51 @@ def startup() -> None:
 
 
 def jobs(shape: str) -> list[Job]:
-    path, table, detector = str(made(shape)), str(TABLE), str(drebin_detector())
+    from apkjury.detector_header import BUNDLED
 
-    def job(name, arguments, python, peer_job, *more):
-        peer = [PEERS, HERE / "peers/lief_apps.py", peer_job, texts(), path, *more]
+    path, table, detector = str(made(shape)), str(TABLE), drebin_detector()
+
+    def job(name, arguments, python, peer_job, wanted, *more):
+        peer = [PEERS, HERE / "peers/lief_apps.py", peer_job, wanted, path, *more]
         return Job(name, shape, arguments, f"apkjury.{python}", peer, allowed=(0, 1))
 
     extract = ["extract", path, "-o", table], f"extract({path!r}, output={table!r})"
-    scan = ["scan", path, "--detector", detector], f"scan({path!r}, detector={detector!r})"
-    found = [job("extract", *extract, "extract", table), job("scan", *scan, "scan")]
+    scan = ["scan", path, "--detector", detector], f"scan({path!r}, detector={str(detector)!r})"
+    found = [
+        job("extract", *extract, "extract", lookup(), table),
+        job("scan, Drebin", *scan, "scan", lookup(detector)),
+    ]
     if shape not in TENFOLD:
-        found.append(job("scan, bundled", ["scan", path], f"scan({path!r})", "scan-permissions"))
+        found.append(job("scan", ["scan", path], f"scan({path!r})", "scan", lookup(BUNDLED)))
         if path.endswith(".apk"):
-            found.append(job("inspect", ["inspect", path], f"inspect({path!r})", "inspect"))
+            inspect = ["inspect", path], f"inspect({path!r})"
+            found.append(job("inspect", *inspect, "inspect", lookup()))
     return found
+
+
+def beside_peer(shapes: list[str]) -> None:
+    """The commands alone, in turns with the peer, so that a change of load harms both."""
+
+    def row(job: Job) -> list[str]:
+        runs = []
+        while len(runs) < 3 and sum(ours.seconds + peer.seconds for ours, peer in runs) < 6:
+            ours = run_process([*APKJURY, *job.arguments], allowed=job.allowed)
+            runs.append((ours, run_process(job.peer)))
+        ours, peer = (min(each, key=lambda run: run.seconds) for each in zip(*runs, strict=True))
+        cells = f"{ours.seconds:.2f} s, {ours.peak_mb:.0f} MB", f"{peer.seconds:.2f} s"
+        return [job.name, job.input, *cells, f"{peer.seconds / ours.seconds:.1f}x"]
+
+    chosen = (job for shape in shapes for job in jobs(shape) if job.name in ("extract", "scan"))
+    columns = "Job", "Input", "Command", "Peer", "Ratio"
+    print_table("Beside apk-info and LIEF", columns, map(row, chosen))
+
+
+def batches() -> None:
+    beside_peer(["13 real apps, 91 MB", "1,000 tiny signed apps", "2,000 small apps"])
+
+
+def single() -> None:
+    beside_peer(["one tiny app", "one app, 70 MB of DEX", "one app, 5,000 assets, 100 MB"])
 
 
 def growth() -> None:
@@ -168,4 +212,4 @@ def mirror() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(cpu, startup, growth, agreement, mirror)
+    run_parts(cpu, startup, batches, single, growth, agreement, mirror)

@@ -1,6 +1,6 @@
 """The peer: Androguard reads the features that apkjury does, without cross-references.
 
-python benchmarks/peers/androguard_features.py TEXTS.json APK...
+python benchmarks/peers/androguard_features.py LOOKUP.json APK...
 """
 
 import json
@@ -23,17 +23,27 @@ def features(path: str, texts: list[str]) -> set[str]:
     }
     for tag in ("action", "category"):
         found.update(apk.get_all_attribute_value(tag, "name", format_value=False))
-    methods, defined = set(), set()
+    methods, parents, declared = set(), {}, set()
     for content in apk.get_all_dex():
         dex = DEX(content)
-        defined.update(dex.get_classes_names())
-        methods.update((method.get_class_name(), method.get_name()) for method in dex.get_methods())
+        parents |= {each.get_name(): each.get_superclassname() for each in dex.get_classes()}
+        methods.update(map(named, dex.get_methods()))
+        declared.update(map(named, dex.get_encoded_methods()))
         pool = "\0".join(dex.get_strings())
         found.update(text for text in texts if text in pool)
-    return found | {f"{owner}->{name}" for owner, name in methods if owner not in defined}
+    for owner, name in methods:  # An inherited method counts for the framework's class.
+        while owner in parents and (owner, name) not in declared:
+            owner = parents[owner]
+        if owner not in parents:
+            found.add(f"{owner}->{name}")
+    return found
+
+
+def named(method) -> tuple[str, str]:
+    return method.get_class_name(), method.get_name()
 
 
 if __name__ == "__main__":
     logger.remove()
-    wanted = json.loads(Path(sys.argv[1]).read_text())
+    wanted = json.loads(Path(sys.argv[1]).read_text())["texts"]
     print(sum(len(features(path, wanted)) for path in sys.argv[2:]))

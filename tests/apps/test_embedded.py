@@ -83,11 +83,11 @@ IMAGE = b"\xff\xd8\xff\xe0" + NOISE
     ids=["small", "appended", "in the middle", "large", "after XML, before decoys"],
 )
 def test_an_app_at_an_offset_of_another_file_is_read(read, before, after, method):
-    files = {"a.jpg": before + INNER + after}
-    app = read(carrier(files, bend={"a.jpg": {"method": method}}))
+    name = "assets/a.jpg"
+    app = read(carrier({name: before + INNER + after}, bend={name: {"method": method}}))
     alone = read(INNER)
-    alone.path = "a.jpg"
-    assert (app.payloads, app.embedded) == ([alone], {"archive": ["a.jpg"]})
+    alone.path = name
+    assert (app.payloads, app.embedded) == ([alone], {"archive": [name]})
 
 
 def test_each_archive_in_an_image_is_read_once(read):

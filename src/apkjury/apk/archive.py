@@ -102,8 +102,9 @@ class Archive:
         start, size = self.start(entry), min(entry.size, size)
         if entry.method != DEFLATED:
             return self.at(start, size)
-        with suppress(zlib.error):  # ISA-L takes longer to start, and inflates more than it gives.
-            found = zlib.decompressobj(-15).decompress(self.at(start, size + 512), size)
+        library = zlib if size < 100 else isal_zlib  # ISA-L is quicker, but slower to start.
+        with suppress(zlib.error, InflateError):
+            found = library.decompressobj(-15).decompress(self.at(start, size + 512), size)
             if len(found) == size:
                 return found
         found = b""  # Empty blocks may pad the stream.

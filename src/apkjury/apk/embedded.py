@@ -41,6 +41,7 @@ _MEDIA = re.compile(
 _BLOB_SAMPLE, _ENTROPY_SAMPLE = 8 << 10, 64 << 10
 _BLOB_ENTROPY = 7.9  # bits a byte; a sample of random bytes has 7.98
 _SMALLEST_CARRIER = 512
+_ASSET = re.compile(r"(?:^|/)(?:assets|res)/")
 _END_RECORD = struct.Struct("<12xIIH")
 _COMPILED = (b"\3\0\x08\0", b"\2\0\x0c\0")  # XML and the resource table; their size follows
 
@@ -276,9 +277,12 @@ def _gunzipped_start(archive: Archive, entry: Entry) -> bytes:
 
 
 def _may_carry(entry: Entry, head: bytes) -> bool:
-    """Most files are compiled resources. Nothing follows one that declares its whole size."""
-    is_whole = head.startswith(_COMPILED) and int.from_bytes(head[4:8], "little") == entry.size
-    return entry.size >= _SMALLEST_CARRIER and not is_whole
+    """Libraries keep much data outside the app's assets, and inflating it all would be slow."""
+    if entry.size < _SMALLEST_CARRIER:
+        return False
+    if head.startswith(_COMPILED) and int.from_bytes(head[4:8], "little") == entry.size:
+        return False
+    return entry.method != DEFLATED or bool(_ASSET.search(entry.name) or _MEDIA.match(head))
 
 
 def _end_records(pieces: Iterable[bytes]) -> Iterator[int]:

@@ -98,8 +98,13 @@ class Readers:
             self._idle.put(process)
 
     def _run(self, files: Sequence[Candidate], task: Task) -> Iterator[Reply]:
-        requests = (self._threads.submit(self._ask, part, task) for part in self._parts(files))
-        ahead = deque(islice(requests, _REQUESTS_AHEAD * self._count))
+        parts = self._parts(files)
+        first = list(islice(parts, _REQUESTS_AHEAD * self._count))
+        # The largest begin first, or one of them would keep a small run waiting at its end.
+        order = sorted(range(len(first)), key=lambda place: -first[place][1])
+        begun = {place: self._threads.submit(self._ask, first[place][0], task) for place in order}
+        ahead = deque(begun[place] for place in range(len(first)))
+        requests = (self._threads.submit(self._ask, part, task) for part, _ in parts)
 
         def replies() -> Iterator[Reply]:
             while ahead:
@@ -108,15 +113,15 @@ class Readers:
 
         return replies()
 
-    def _parts(self, files: Sequence[Candidate]) -> Iterator[list[Candidate]]:
-        """The files of each request. The last ones are few, so that the processes end together."""
+    def _parts(self, files: Sequence[Candidate]) -> Iterator[tuple[list[Candidate], int]]:
+        """Each request's files and bytes. The last are few, so that the processes end together."""
         part, size = [], 0
         for done, file in enumerate(files, 1):
             part.append(file)
             size += size_of(file.path)
             most = min((len(files) - done) // (8 * self._count), _MOST_FILES_A_REQUEST)
             if len(part) >= most or size >= _MOST_BYTES_A_REQUEST:
-                yield part
+                yield part, size
                 part, size = [], 0
 
 
