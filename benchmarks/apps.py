@@ -136,12 +136,13 @@ def jobs(shape: str) -> list[Job]:
 
     extract = ["extract", path, "-o", table], f"extract({path!r}, output={table!r})"
     scan = ["scan", path, "--detector", detector], f"scan({path!r}, detector={str(detector)!r})"
+    default = ["scan", path, "--format", "jsonl"], f"scan({path!r})"
     found = [
         job("extract", *extract, "extract", lookup(), table),
-        job("scan, Drebin", *scan, "scan", lookup(detector)),
+        job("scan", *default, "scan", lookup(BUNDLED)),
     ]
     if shape not in TENFOLD:
-        found.append(job("scan", ["scan", path], f"scan({path!r})", "scan", lookup(BUNDLED)))
+        found.append(job("scan, Drebin", *scan, "scan", lookup(detector)))
         if path.endswith(".apk"):
             inspect = ["inspect", path], f"inspect({path!r})"
             found.append(job("inspect", *inspect, "inspect", lookup()))
@@ -171,6 +172,10 @@ def batches() -> None:
 
 def single() -> None:
     beside_peer(["one tiny app", "one app, 70 MB of DEX", "one app, 5,000 assets, 100 MB"])
+
+
+def large() -> None:
+    beside_peer(["20,000 small apps"])
 
 
 def growth() -> None:
@@ -212,4 +217,4 @@ def mirror() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(cpu, startup, batches, single, growth, agreement, mirror)
+    run_parts(cpu, startup, batches, single, large, growth, agreement, mirror)

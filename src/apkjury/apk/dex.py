@@ -115,7 +115,8 @@ class Code:
             self._own_classes.setdefault(types[tables.defined[row]], tables.class_flags[row])
         if b"" not in self.lookup.classes:
             is_wanted = _class_filter(self.lookup.classes)
-            ours = [is_ours and is_wanted(name) for is_ours, name in zip(ours, types, strict=True)]
+            for index in compress(count(), ours):
+                ours[index] = is_wanted(types[index])
         self._methods.update(zip(tables.methods_of(ours), repeat(None)))
         within(len(self._methods), limits.METHODS, "The code", "framework methods")
         libraries = _classes_of(self.lookup.methods)

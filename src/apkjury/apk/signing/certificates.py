@@ -5,13 +5,13 @@ strict DER, while Android accepts BER, and importing them would slow down a smal
 """
 
 import hashlib
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, padding, rsa
+from msgspec import Struct
 
 from apkjury.apk import limits
 from apkjury.apk.limits import within
@@ -63,7 +63,7 @@ def check(condition: object, problem: str) -> None:
         raise Invalid(problem)
 
 
-class Asn1(NamedTuple):
+class Asn1(Struct, frozen=True, gc=False):
     """One BER value. Damaged input raises `ValueError` or `IndexError`."""
 
     tag: int
@@ -79,11 +79,12 @@ class Asn1(NamedTuple):
     def children(self) -> list["Asn1"]:
         if not self.tag & _CONSTRUCTED:
             raise ValueError("not a sequence or a set")
-        values, position = [], 0
-        while position < len(self.content):
-            values.append(Asn1.parse(self.content, position))
-            position += len(values[-1].encoded)
-            within(len(values), limits.SIGNATURE_ITEMS, "A list in the signature", "items")
+        values, data, start = [], self.content, 0
+        while start < len(data) and len(values) <= limits.SIGNATURE_ITEMS:
+            content_start, content_end, end = _bounds(data, start, 0)
+            values.append(Asn1(data[start], data[content_start:content_end], data[start:end]))
+            start = end
+        within(len(values), limits.SIGNATURE_ITEMS, "A list in the signature", "items")
         return values
 
     @property
@@ -94,14 +95,19 @@ class Asn1(NamedTuple):
     def oid(self) -> str:
         if self.tag != 6 or len(self.content) > 64:
             raise ValueError("not an object identifier")
-        numbers, number = [], 0
-        for byte in self.content:
-            number = number << 7 | byte & 0x7F
-            if byte < 0x80:
-                numbers.append(number)
-                number = 0
-        first = min(numbers[0] // 40, 2)
-        return ".".join(map(str, (first, numbers[0] - 40 * first, *numbers[1:])))
+        return _dotted(self.content)
+
+
+@lru_cache(256)
+def _dotted(oid: bytes) -> str:
+    numbers, number = [], 0
+    for byte in oid:
+        number = number << 7 | byte & 0x7F
+        if byte < 0x80:
+            numbers.append(number)
+            number = 0
+    first = min(numbers[0] // 40, 2)
+    return ".".join(map(str, (first, numbers[0] - 40 * first, *numbers[1:])))
 
 
 def _bounds(data: bytes, start: int, depth: int) -> tuple[int, int, int]:
@@ -133,7 +139,7 @@ class X509:
         serial, _, issuer, _, subject, key, *rest = fields[fields[0].tag == _VERSION_TAG :]
         self.serial, self.issuer, self.key = serial.integer, plain_name(issuer), key.encoded
         self._extensions = [field for field in rest if field.tag == _EXTENSIONS_TAG]
-        self._subject = list(_name_parts(subject))
+        self._subject = _name_parts(subject)
 
     def has_key(self, encoded: bytes) -> bool:
         """Whether this is its key, in the certificate's own encoding or in correct DER."""
@@ -173,12 +179,16 @@ def plain_name(name: Asn1) -> list[tuple[str, list[str]]]:
     return [(kind, text.lower().split()) for kind, text in _name_parts(name)]
 
 
-def _name_parts(name: Asn1) -> Iterator[tuple[str, str]]:
-    for group in name.children:
-        for part in group.children:
-            kind, value = part.children
-            oid, encoding = kind.oid, _ENCODINGS.get(value.tag, "utf-8")
-            yield _NAME_PARTS.get(oid, f"OID.{oid}"), value.content.decode(encoding, "replace")
+@lru_cache(1)  # An app's issuer, subject and signer nearly always have the same name.
+def _name_parts(name: Asn1) -> tuple[tuple[str, str], ...]:
+    pairs = (part.children for group in name.children for part in group.children)
+    return tuple(
+        (
+            _NAME_PARTS.get(kind.oid) or f"OID.{kind.oid}",
+            value.content.decode(_ENCODINGS.get(value.tag, "utf-8"), "replace"),
+        )
+        for kind, value in pairs
+    )
 
 
 def _written(part: tuple[str, str]) -> str:
