@@ -104,7 +104,7 @@ class Archive:
             return self.at(start, size)
         library = zlib if size < 100 else isal_zlib  # ISA-L is quicker, but slower to start.
         with suppress(zlib.error, InflateError):
-            found = library.decompressobj(-15).decompress(self.at(start, size + 512), size)
+            found: bytes = library.decompressobj(-15).decompress(self.at(start, size + 512), size)
             if len(found) == size:
                 return found
         found = b""  # Empty blocks may pad the stream.

@@ -79,7 +79,7 @@ class Asn1(Struct, frozen=True, gc=False):
     def children(self) -> list["Asn1"]:
         if not self.tag & _CONSTRUCTED:
             raise ValueError("not a sequence or a set")
-        values, data, start = [], self.content, 0
+        values, data, start = list[Asn1](), self.content, 0
         while start < len(data) and len(values) <= limits.SIGNATURE_ITEMS:
             content_start, content_end, end = _bounds(data, start, 0)
             values.append(Asn1(data[start], data[content_start:content_end], data[start:end]))
