@@ -28,7 +28,6 @@ from .scanning.extract import extract as extract
 from .scanning.inspection import inspect as inspect
 from .scanning.scan import scan as scan
 from .scanning.scanner import Scanner as Scanner
-from .selection.selecting import select as select
 from .selection.transformers import CFSSelector as CFSSelector
 from .selection.transformers import ChiSquaredSelector as ChiSquaredSelector
 from .selection.transformers import ClassifierSubsetSelector as ClassifierSubsetSelector
@@ -58,6 +57,7 @@ from .training.estimators import MLPClassifier as MLPClassifier
 from .training.evaluate import evaluate as evaluate
 from .training.export import export as export
 from .training.predict import predict as predict
+from .training.selecting import select as select
 from .training.train import train as train
 
 __version__: str

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+import apkjury
 from apkjury.selection.methods import METHODS, RANKERS
-from apkjury.selection.selecting import select
 from apkjury.tables.load import load_table
+from apkjury.training.selecting import select
 
 
 @pytest.fixture
@@ -53,7 +54,43 @@ def test_the_reduced_table_keeps_rows_labels_and_identifiers(run, apps, tmp_path
     columns = [i for i, feature in enumerate(whole.features) if feature.spelling in chosen]
     assert len(columns) == 2 and less.features == whole.keep(columns).features
     assert (less.values != whole.values[:, columns]).nnz == 0
-    assert np.array_equal(less.labels, whole.labels) and less.extras.equals(whole.extras)
+    assert np.array_equal(less.labels, whole.labels)
+    assert less.extras.drop("apkjury_selection").equals(whole.extras)
+
+
+@pytest.fixture(scope="module")
+def coin_tosses():
+    """On all of these rows, the best 100 columns would give an accuracy above 80%."""
+    rng = np.random.default_rng(0)
+    return apkjury.table_from(rng.random((400, 4000)) < 0.3, rng.integers(2, size=400))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_reduced_table_of_coin_tosses_trains_no_better_than_chance(coin_tosses, tmp_path, suffix):
+    apkjury.write_table(select(coin_tosses, top=100).table, path := tmp_path / f"less.{suffix}")
+    run = apkjury.train(path, model="svm", seed=7, test_share=0.5)
+    assert run.result.metrics.rows == 80 and run.result.metrics.accuracy < 0.65
+
+
+def test_no_test_row_helped_to_choose(coin_tosses):
+    less = select(select(coin_tosses, top=100).table, top=50, seed=1).table
+    (held,) = (less.extras["apkjury_selection"] == "held out").to_numpy().nonzero()
+    hidden = coin_tosses.labels.copy()
+    hidden[held] = -1
+    again = apkjury.table_from(coin_tosses.values, hidden)
+    assert select(select(again, top=100, test_share=0).table, top=50, test_share=0).table.names == (
+        less.names
+    )
+    for split in ("random", "grouped"):
+        sides = apkjury.train(less, model="svm", split=split, seed=2).split
+        assert set(sides.test) <= set(held) and not set(sides.test) & set(sides.train)
+    options = {"selectors": ["info-gain"], "classifiers": ["mlp"], "folds": 2, "epochs": 1}
+    assert apkjury.compare_selectors(less, **options).groups[0].rows == len(held)
+
+
+def test_a_choice_on_all_rows_is_named_in_training(coin_tosses):
+    result = apkjury.train(select(coin_tosses, top=100, test_share=0).table, model="svm").result
+    assert result.metrics.accuracy > 0.75 and "too good" in " ".join(result.notes)
 
 
 def test_mistakes_lose_nothing(run, apps):
@@ -66,7 +103,7 @@ def test_mistakes_lose_nothing(run, apps):
 
 def test_the_function_takes_the_command_s_options(run, apps):
     command = run("select", apps, "--label", "class", "--drop", "SEND_SMS", "--json").json
-    result = select(apps, label="class", drop=["SEND_SMS"]).result
+    result = select(apps, label="class", drop=["SEND_SMS"], test_share=0).result
     assert "SEND_SMS" not in result.scores
     assert result.scores == command["scores"]
     assert select(apps, sets="costs-money").result.settings["sets"] == ["costs-money"]

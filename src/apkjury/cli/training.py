@@ -133,12 +133,13 @@ def select(
     if output:
         check_table_path(output)
     check_outputs(data, output, report)
+    if not output:  # Without a reduced table, there is no later test.
+        options.setdefault("test_share", 0.0)
     with progress_bars() as progress:
         selected = apkjury.select(*data, progress=progress, **options)
     if output:
         apkjury.write_table(selected.table, output)
-        method = options.get("method", SELECT["method"].default)
-        say(f"Wrote {output}. For an honest test of the choice, use `train --select {method}`.")
+        say(f"Wrote {output}.")
     report_and_show(selected.result, as_json, report, by_set=by_set)
 
 

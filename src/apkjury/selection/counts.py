@@ -206,17 +206,6 @@ def in_stages(order: Ints, eligible: Bools, counts: Counts) -> Iterator[tuple[In
         order = order[length:]
 
 
-def count_indicators(
-    indicators: Sparse, labels: Ints, classes: int, further: tuple[int, ...] = ()
-) -> Counts:
-    """Count a CSR matrix of ones. Its pair counts are made when they are first needed."""
-    # float32 counts exactly up to 2^24, and spares a table a converted copy.
-    exact = np.float32 if len(labels) <= 1 << 24 else np.float64
-    present = np.array([(labels == each).astype(exact) @ indicators for each in range(classes)])
-    sizes = np.bincount(labels, minlength=classes)
-    return Counts(sizes, present.astype(np.int64), BitColumns(indicators), further)
-
-
 def n_log_n(counts: Any) -> Floats:
     return np.asarray(counts * np.log2(np.maximum(counts, 1)))
 

@@ -61,7 +61,7 @@ def select_from_rows(rows: Rows, method: str, *, top: Top = None, seed: int = 0)
     """As `select_columns`. Methods that are given the same `Rows` share its counts."""
     if method not in _SCORES and isinstance(rows.values, DiskMatrix):
         rows = Rows(rows.values.tocsr(), rows.labels, rows.classes)
-    counts = rows.counts
+    counts = rows.single_counts if method in _SCORES else rows.counts
     _check_classes(counts)
     if method in FROM_COUNTS:
         return _from_counts(counts, method, top, rows)

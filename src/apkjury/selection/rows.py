@@ -1,17 +1,21 @@
 """Labelled rows in the form that the selectors count, with numeric columns discretised."""
 
 import math
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csc_array, csr_array, issparse
 
 from apkjury.arrays import UNLABELLED, Floats, Ints, Sparse, row_hashes
+from apkjury.cores import available_cores
 from apkjury.disk.matrix import DiskMatrix, column_counts, in_memory
 from apkjury.errors import require
-from apkjury.selection.counts import Counts, count_indicators, total_entropy
+from apkjury.selection.counts import BitColumns, Counts, total_entropy
+
+ENTRIES_FOR_THREADS = 20_000  # in a column
 
 
 def mdl_cuts(values: Floats, cells: Ints) -> Floats:
@@ -48,11 +52,18 @@ def _accepted_split(cells: Ints) -> int:
     return best + 1 if entropies[0] - remaining[best] > max(penalty, 1e-9) else 0
 
 
+class Levels(NamedTuple):
+    """A numeric column's cuts, and its classes x levels counts."""
+
+    cuts: Floats
+    cells: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """A CSR matrix without stored zeros, and classes numbered from 0.
 
-    A 0/1 `DiskMatrix` gives only `counts`, without those of pairs.
+    A 0/1 `DiskMatrix` gives only `single_counts`.
     """
 
     values: Sparse
@@ -89,24 +100,28 @@ class Rows:
         """The columns that hold a value other than 0 and 1."""
         if isinstance(self.values, DiskMatrix):
             return np.arange(0)
-        other, found = self.values.data != 1, np.zeros(self.values.shape[1], bool)
-        require(np.isfinite(self.values.data[other]).all(), "Feature values must be finite.")
-        found[self.values.indices[other]] = True
-        return np.flatnonzero(found)
+        values, other = self.values, self.values.data != 1
+        if not other.any():
+            return np.arange(0)
+        extremes = values.data.min(), values.data.max()
+        require(np.isfinite(extremes).all(), "Feature values must be finite.")
+        marks = csr_array((other, values.indices, values.indptr), values.shape)
+        return np.flatnonzero(np.ones(values.shape[0], bool) @ marks)
 
     @cached_property
-    def _numeric_entries(self) -> dict[int, tuple[Ints, Ints]]:
-        """For each numeric column, its rows that are not 0 and their places in `values.data`."""
-        values = self.values
-        places = np.arange(values.nnz, dtype=values.indptr.dtype), values.indices, values.indptr
-        columns = csr_array(places, values.shape)[:, self.numeric].tocsc()
-        rows, entries = (np.split(a, columns.indptr[1:-1]) for a in (columns.indices, columns.data))
-        return dict(zip(self.numeric.tolist(), zip(rows, entries, strict=True), strict=True))
+    def _numeric_columns(self) -> Sparse:
+        are_all = len(self.numeric) == self.values.shape[1]
+        return (self.values if are_all else self.values[:, self.numeric]).tocsc()
+
+    def _entries_of(self, column: int) -> slice:
+        """Where a numeric column lies in `_numeric_columns`."""
+        place = self.numeric.searchsorted(column)
+        return slice(*self._numeric_columns.indptr[place : place + 2])
 
     def numeric_cells(self, column: int) -> tuple[Floats, Ints]:
         """A numeric column's ascending distinct values, and their classes x values counts."""
-        rows, entries = self._numeric_entries[column]
-        data, labels = self.values.data[entries], self.labels[rows]
+        columns, entries = self._numeric_columns, self._entries_of(column)
+        data, labels = columns.data[entries], self.labels.take(columns.indices[entries])
         # Sorting each class's values is several times quicker than finding their order.
         found = [np.unique_counts(data.compress(labels == each)) for each in range(self.classes)]
         values = np.unique(np.concatenate([[0], *(each.values for each in found)]))
@@ -118,46 +133,70 @@ class Rows:
         return values[seen], cells.compress(seen, axis=1)
 
     @cached_property
-    def cuts(self) -> dict[int, Floats]:
-        """Where each numeric column is cut into levels."""
-        return {column: mdl_cuts(*self.numeric_cells(column)) for column in self.numeric.tolist()}
+    def levels(self) -> dict[int, Levels]:
+        """How each numeric column is cut."""
+        columns = self.numeric.tolist()
+        if not columns or self._numeric_columns.nnz < ENTRIES_FOR_THREADS * len(columns):
+            return dict(zip(columns, map(self._cut, columns), strict=True))
+        with ThreadPoolExecutor(available_cores()) as pool:
+            return dict(zip(columns, pool.map(self._cut, columns), strict=True))
+
+    def _cut(self, column: int) -> Levels:
+        values, cells = self.numeric_cells(column)
+        cuts = mdl_cuts(values, cells)
+        return Levels(cuts, np.add.reduceat(cells, [0, *values.searchsorted(cuts, "right")], 1))
 
     @cached_property
     def _class_sizes(self) -> Ints:
         return np.bincount(self.labels, minlength=self.classes)
 
     @cached_property
-    def _coded(self) -> tuple[Sparse, tuple[int, ...]]:
-        """The rows as indicators, and the features of those beyond each feature's first."""
-        if not len(self.numeric):
-            return self.values, ()
-        (height, width), further = self.values.shape, list[int]()
-        is_flag = ~np.isin(np.arange(width), self.numeric)
-        ones, indices = is_flag.astype(np.float32)[self.values.indices], self.values.indices.copy()
-        for column, cuts in self.cuts.items():
+    def single_counts(self) -> Counts:
+        """Without those of pairs, which need the rows as indicators."""
+        members = [self.labels == each for each in range(self.classes)]
+        if isinstance(self.values, DiskMatrix):
+            sums = np.array([column_counts(self.values[rows]) for rows in members])
+        else:
+            # float32 counts exactly up to 2^24, and spares a table a converted copy.
+            exact = np.float32 if len(self.labels) <= 1 << 24 else np.float64
+            sums = np.array([rows.astype(exact) @ self.values for rows in members])
+        sums[:, self.numeric] = 0
+        present, more, further = sums.astype(np.int64), [], list[int]()
+        for column, (cuts, cells) in self.levels.items():
             if len(cuts):
-                entries = self._numeric_entries[column][1]
-                levels, base = np.searchsorted(cuts, self.values.data[entries]), (cuts < 0).sum()
-                own = np.append(column, width + len(further) + np.arange(len(cuts) - 1))
-                further += [column] * (len(own) - 1)
-                ones[entries], indices[entries] = levels != base, np.insert(own, base, 0)[levels]
-        shape = height, width + len(further)
-        indicators = csr_array((ones, indices, self.values.indptr.copy()), shape)
-        indicators.eliminate_zeros()
-        return indicators, tuple(further)
+                own = np.delete(cells, (cuts < 0).sum(), axis=1)
+                present[:, column] = own[:, 0]
+                more.append(own[:, 1:])
+                further += [column] * (len(cuts) - 1)
+        return Counts(self._class_sizes, np.hstack([present, *more]), None, tuple(further))
 
     @cached_property
     def counts(self) -> Counts:
-        if isinstance(self.values, DiskMatrix):
-            present = [
-                column_counts(self.values[self.labels == each]) for each in range(self.classes)
-            ]
-            return Counts(self._class_sizes, np.array(present, np.int64))
-        indicators, further = self._coded
-        return count_indicators(indicators, self.labels, self.classes, further)
+        return replace(self.single_counts, pairs=BitColumns(self._indicators))
+
+    @cached_property
+    def _indicators(self) -> Sparse:
+        """The rows, with each number replaced by the indicator of its level."""
+        if not len(self.numeric):
+            return self.values
+        values, columns, counts = self.values, self._numeric_columns, self.single_counts
+        codes = np.full(columns.nnz, -1, values.indices.dtype)  # for the base level
+        for column, (cuts, _) in self.levels.items():
+            if len(cuts):
+                entries = self._entries_of(column)
+                own = np.insert(counts.indicators_of(column), (cuts < 0).sum(), -1)
+                codes[entries] = own[cuts.searchsorted(columns.data[entries])]
+        indices = values.indices.copy()
+        is_number = np.isin(np.arange(counts.width), self.numeric)[indices]
+        coded = csc_array((codes, columns.indices, columns.indptr), columns.shape)
+        indices[is_number] = coded.tocsr().data
+        ones, shape = (indices >= 0).astype(np.float32), (len(self.labels), len(counts.owners))
+        indicators = csr_array((ones, indices.clip(0), values.indptr.copy()), shape)
+        indicators.eliminate_zeros()
+        return indicators
 
     def distinct(self) -> "DistinctRows":
-        indicators = self._coded[0]
+        indicators = self._indicators
         patterns = np.unique(row_hashes(indicators), return_inverse=True)[1]
         cells = patterns * self.classes + self.labels
         example = np.empty(cells.max() + 1, np.int64)

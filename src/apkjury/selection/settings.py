@@ -27,6 +27,16 @@ class SelectSettings(TableSettings, frozen=True, kw_only=True):
     ] = "info-gain"
     top: TopOption = None
     sets: SetsOption = ()
+    test_share: Annotated[
+        float,
+        Option(
+            "The share of rows to hold out of the choice, for a later test on the reduced table.",
+            None,
+            "0.2, but 0 for a command without -o",
+            at_least=0,
+            below=1,
+        ),
+    ] = 0.2
 
 
 SELECT = SelectSettings.options()

@@ -11,8 +11,8 @@ from apkjury.features.sets import columns_in_sets
 from apkjury.seeds import stream
 from apkjury.studies.settings import ComparisonSettings
 from apkjury.tables.table import Table, rows_by_value, set_aside
-from apkjury.text import listed, option
-from apkjury.training.splits import class_sizes, row_groups
+from apkjury.text import counted, listed, option
+from apkjury.training.splits import NONE_HELD_OUT, USED, class_sizes, row_groups, selection_rows
 
 MAX_GROUPS = 500
 
@@ -32,6 +32,7 @@ def fold_tables(
 ) -> tuple[list[Folded], list[str]]:
     """The folds of each group that has enough rows, and notes on those that are short of them."""
     folds, plain = settings.folds, settings.plain_folds
+    tables, notes = _without_selection_rows(tables)
     folded = {
         name: fold_rows(name, part, folds, settings.seed, plain=plain)
         for title, table in tables.items()
@@ -42,10 +43,25 @@ def fold_tables(
     require(groups, f"Cross-validation needs {needed}{', in some group' * (len(folded) > 1)}.")
     skipped = [name for name, group in folded.items() if not group]
     capped = [f"{group.name} ({group.folds})" for group in groups if group.folds < folds]
-    notes = [f"Left out for lack of {needed}: {listed(skipped)}."] if skipped else []
+    notes += [f"Left out for lack of {needed}: {listed(skipped)}."] if skipped else []
     if capped:
         notes.append(f"Too few rows for {folds} folds, so these have fewer: {listed(capped)}.")
     return groups, notes
+
+
+def _without_selection_rows(tables: Mapping[str, Table]) -> tuple[dict[str, Table], list[str]]:
+    """Every row is tested in some fold, so none may have helped `select` to choose the features."""
+    fair, notes = dict(tables), []
+    for title, table in tables.items():
+        if (used := selection_rows(table, USED)).all():
+            notes.append(NONE_HELD_OUT)
+        elif used.any():
+            fair[title] = table.take(np.flatnonzero(~used))
+            notes.append(
+                f"Left out {counted(used.sum(), 'row')} on which `select` chose the features of "
+                f"{title}. To use all rows, give the table from before that choice."
+            )
+    return fair, notes
 
 
 def _groups(title: str, table: Table, settings: ComparisonSettings) -> dict[str, Table]:

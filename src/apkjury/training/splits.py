@@ -5,7 +5,7 @@ Every split but `rows` therefore keeps all versions of a package on one side.
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -21,6 +21,13 @@ from apkjury.tables.table import Table
 from apkjury.text import counted, option
 from apkjury.training.settings import TrainSettings
 
+SELECTION_COLUMN, USED, HELD_OUT = "apkjury_selection", "used", "held out"
+"""The extra column in which `select` says whether a row's label helped to choose the features."""
+NONE_HELD_OUT = (
+    "`select` chose this table's features with the labels of all its rows, so test figures are "
+    "too good."
+)
+
 
 @dataclass(frozen=True)
 class Split:
@@ -32,11 +39,51 @@ class Split:
 
 
 def split_rows(table: Table, settings: TrainSettings, share: float, purpose: str) -> Split:
-    """Set about `share` of the labelled rows aside, in the way that the settings name."""
+    """Set about `share` of the labelled rows aside, in the way that the settings name.
+
+    A row whose label helped `select` to choose the table's features is no fair test. A random
+    split of such a table therefore tests on the rows that `select` held out, whatever the share.
+    """
     if not share:
         return Split(np.arange(len(table)), np.arange(0))
-    rng = stream(settings.seed, purpose)
     packages = None if settings.split == "rows" else _Packages.of(table)
+    split = _split(table, packages, settings, share, purpose)
+    if purpose != "test" or not (used := selection_rows(table, USED)).any():
+        return split
+    if not (~used & (table.labels != UNLABELLED)).any():
+        return replace(split, notes=(*split.notes, NONE_HELD_OUT))
+    kept, aside = split.kept, split.aside
+    if settings.split in ("random", "rows"):
+        is_held = selection_rows(table, HELD_OUT) & (table.labels != UNLABELLED)
+        apps = packages.of_row if packages else np.arange(len(table))
+        aside = np.union1d(aside, np.flatnonzero(is_held))
+        aside = aside[~np.isin(apps[aside], apps[used])]
+        kept = np.flatnonzero(~np.isin(apps, apps[aside]))
+    note = "Tested only on rows that `select` held out when it chose this table's features."
+    return Split(kept, aside[~used[aside]], (*split.notes, note))
+
+
+def selection_rows(table: Table, mark: str) -> Bools:
+    """The rows that `select` has marked as `USED`, or as `HELD_OUT`."""
+    if (cells := table.extra(SELECTION_COLUMN)) is None:
+        return np.zeros(len(table), bool)
+    return np.asarray(cells.cast(pl.String).str.to_lowercase().eq_missing(mark))
+
+
+def marked_by_selection(table: Table, split: Split) -> Table:
+    """The table whose features were chosen without the rows that the split sets aside."""
+    is_held = np.zeros(len(table), np.uint8)
+    is_held[split.aside] = 1
+    is_held[selection_rows(table, USED)] = 0
+    marks = pl.Series(SELECTION_COLUMN, [USED, HELD_OUT]).gather(is_held)
+    others = (cells for cells in table.extras if cells.name.lower() != SELECTION_COLUMN)
+    return replace(table, extras=pl.DataFrame([*others, marks]))
+
+
+def _split(
+    table: Table, packages: "_Packages | None", settings: TrainSettings, share: float, purpose: str
+) -> Split:
+    rng = stream(settings.seed, purpose)
     if settings.split == "date":
         cutoff = settings.cutoff_day() if purpose == "test" else None
         by_date = _by_date(table, settings.date_column, share, cutoff)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from apkjury.apk.platform import protection_levels
-from apkjury.arrays import BENIGN, MALWARE, Bools, Floats
+from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats
 from apkjury.features.feature import Feature, plain_name
 from apkjury.features.sets import columns_in_sets, set_of, set_titles
 from apkjury.progress import Progress, silent
@@ -24,17 +24,20 @@ from apkjury.tables.load import TableLike, open_table
 from apkjury.tables.rarity import with_nameable_features
 from apkjury.tables.table import Table, loaded
 from apkjury.tables.unknown import learnable
+from apkjury.text import counted, option
+from apkjury.training.settings import TrainSettings
+from apkjury.training.splits import marked_by_selection, split_rows
 
 
 def univariate_rules(rows: Rows) -> list[tuple[str, float, float]]:
     """For each feature: the values that are commoner in malware, their recall and their FPR."""
-    counts = rows.counts
+    counts = rows.single_counts
     shares = counts.cells / counts.classes[:, None]
     flagged = shares[MALWARE] > shares[BENIGN]
     recall, fpr = (counts.by_feature(shares[label] * flagged) for label in (MALWARE, BENIGN))
     present, absent = flagged[: counts.width], flagged[-counts.width :]
     rules = np.select([present, absent], ["present", "absent"], "never").tolist()
-    for column, cuts in rows.cuts.items():
+    for column, (cuts, _) in rows.levels.items():
         others = flagged[counts.indicators_of(column)][: len(cuts)]
         rules[column] = _ranges(cuts, np.insert(others, (cuts < 0).sum(), absent[column]))
     return list(zip(rules, recall.tolist(), fpr.tolist(), strict=True))
@@ -69,12 +72,14 @@ def select(
     positive: str | None = None,
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
+    test_share: float = 0.2,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Selected:
-    """Choose the features that best tell malware from benign apps, using all labelled rows.
+    """Choose the features that best tell malware from benign apps.
 
-    Returns the reduced `.table`, and the `.result` with each feature's score.
+    Returns the reduced `.table`, and the `.result` with each feature's score. The table has all
+    rows. It marks those that were held out of the choice, and `train` tests on them.
 
     >>> len(select("apps.csv", method="chi-squared", top=5).result.selected)
     5
@@ -86,19 +91,28 @@ def select(
     table = table.keep(columns_in_sets(table.features, sets)) if sets else table
     table, hidden = with_nameable_features(table)
     table = loaded(table, values=False)
+    split = split_rows(table, TrainSettings(seed=seed), test_share, "test")
+    labels = table.labels.copy()
+    labels[split.aside] = UNLABELLED
     progress("Selecting", 0, None, method)
     _load_code(method)
     start = time.perf_counter()
-    rows = Rows.of(table.values, table.labels)
+    rows = Rows.of(table.values, labels)
     selection = select_from_rows(rows, method, top=top, seed=seed)
     seconds = time.perf_counter() - start
 
     features = _describe(table.features, rows, selection)
+    if len(split.aside):
+        hidden.append(
+            f"Held {counted(len(split.aside), 'row')} out of the choice, so that `train` can test "
+            f"the reduced table on them. {option('test_share', 0)} uses all rows."
+        )
+    settings = {"method": method, "top": top, "sets": sets, "test_share": test_share, "seed": seed}
     result = SelectResult(
         sources=table.sources,
         notes=(*table.notes, *hidden, *selection.notes),
-        settings={"method": method, "top": top, "sets": sets, "seed": seed} | reading,
-        rows=rows.counts.rows,
+        settings=settings | reading,
+        rows=len(rows.labels),
         selected=tuple(each.name for each in features if each.selected),
         scores={each.name: each.score for each in features if each.score is not None},
         merit=selection.merit,
@@ -106,7 +120,7 @@ def select(
         sets=_count_sets(features),
         select_seconds=seconds,
     )
-    return Selected(loaded(table.keep(selection.columns)), result)
+    return Selected(marked_by_selection(loaded(table.keep(selection.columns)), split), result)
 
 
 def _load_code(method: str) -> None:
@@ -118,7 +132,8 @@ def _describe(
     features: Sequence[Feature], rows: Rows, selection: Selection
 ) -> tuple[FeatureAlone, ...]:
     scores, chosen, rules = selection.scores, set(selection.order), univariate_rules(rows)
-    by_score = np.argsort(-(info_gain(rows.counts) if scores is None else scores), kind="stable")
+    ranked = info_gain(rows.single_counts) if scores is None else scores
+    by_score = np.argsort(-ranked, kind="stable")
     return tuple(
         FeatureAlone(
             features[column].spelling,
