@@ -259,6 +259,43 @@ def test_pair_counts_of_a_wide_sparse_table():
     assert (pairs == (values.T @ values).toarray()).all()
 
 
+def wide_table_with_near_copies(seed):
+    """Sparse columns, noisy copies of them, and the opposites of a few."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(120) % 2
+    own = rng.random((120, 400)) < 0.02 + 0.15 * labels[:, None]
+    copies = own ^ (rng.random(own.shape) < 0.04)
+    return np.hstack([own, copies, ~copies[:, :20]]).astype(float), labels
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_logistic_on_a_wide_table_drops_what_numpy_finds_correlated(seed):
+    values, labels = wide_table_with_near_copies(seed)
+    selection, close = select_columns(values, labels, "logistic"), abs(np.corrcoef(values.T)) >= 0.7
+    kept = []
+    for column in select_columns(values, labels, "info-gain", top=values.shape[1]).order:
+        if selection.scores[column] > stats.chi2.isf(0.05, 1) and not close[column, kept].any():
+            kept.append(column)
+    assert sorted(kept) == selection.columns
+
+
+def test_cfs_merit_on_a_wide_table_is_halls():
+    values, labels = wide_table_with_near_copies(0)
+    chosen, merit = cfs(Rows.of(values, labels).counts, locally_predictive=False)
+    ones = np.column_stack([values[:, chosen], labels])
+    cells = np.array([a.T @ b for a, b in product([ones, 1 - ones], repeat=2)])
+    joint = stats.entropy(cells)
+    uncertainty = 2 - 2 * joint / np.add.outer(joint.diagonal(), joint.diagonal())
+    expected = uncertainty[-1, :-1].sum() / np.sqrt(uncertainty[:-1, :-1].sum())
+    assert merit == pytest.approx(expected, rel=1e-5)
+
+
+def test_long_numeric_columns_are_counted_as_their_levels():
+    values, labels = random_table(0, numeric=3, rows=30_000)
+    expected = [mutual_info_score(each, labels) for each in levels_of(values, labels).T]
+    assert select_columns(values, labels, "info-gain").scores * np.log(2) == pytest.approx(expected)
+
+
 def test_what_counts_cannot_do_is_said():
     values, labels = random_table(0)
     with pytest.raises(UserError, match="needs the rows"):

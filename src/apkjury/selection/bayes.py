@@ -74,12 +74,16 @@ def _changes(
     indicators = len(owners)
     changes = np.zeros(len(evidence) - indicators, np.int64)
     # First as if every row lay in the base level, then mended for the rows that do not.
+    near = by_lead[: np.searchsorted(leads[by_lead], reach[indicators:].max(), "right")]
+    # Copies in this order are read from front to back, once for each feature.
+    near_beliefs, near_leads, near_labels = beliefs[near], leads[near], labels[near]
+    near_weights, near_right = weights[near], right[near]
     for base in range(indicators, len(evidence)):
-        for row in by_lead:
-            if leads[row] > reach[base]:
-                break
-            now = _verdict(beliefs, row, evidence, base) == labels[row]
-            changes[base - indicators] += weights[row] * (int(now) - int(right[row]))
+        change = 0
+        for row in range(np.searchsorted(near_leads, reach[base], "right")):
+            now = _verdict(near_beliefs, row, evidence, base) == near_labels[row]
+            change += near_weights[row] * (int(now) - int(near_right[row]))
+        changes[base - indicators] = change
     either = np.maximum(reach[:indicators], reach[indicators + owners])
     for row in range(len(labels)):
         for entry in range(entry_starts[row], entry_starts[row + 1]):

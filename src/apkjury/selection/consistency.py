@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from apkjury.arrays import Floats, Ints, scramble
-from apkjury.jit import compiled
+from apkjury.jit import compiled, prefetch
 from apkjury.selection.counts import n_log_n
 from apkjury.selection.rows import DistinctRows, Rows
 from apkjury.selection.subsets import best_first
@@ -17,6 +17,7 @@ from apkjury.selection.subsets import best_first
 # What a block costs: rows outside its majority, total entropy, or pairs of unlike class.
 ERRORS, ENTROPY, PAIRS = range(3)
 NO_GAIN = 1e-7
+AHEAD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,9 @@ class _Blocks:
         blocks = cls(table, _class_mixes(table), logs, every, np.array([0, len(every)]))
         return blocks.regrouped(np.zeros_like(every))
 
-    def regrouped(self, keys: Ints) -> "_Blocks":
-        """The blocks of these rows with equal keys."""
-        order = np.argsort(keys, kind="stable")
+    def regrouped(self, keys: Ints, *, are_runs: bool = True) -> "_Blocks":
+        """The blocks of these rows with equal keys. The stable sort is the quicker on runs."""
+        order = np.argsort(keys, kind="stable" if are_runs else None)
         rows, starts = _unsettled(self.rows[order], keys[order], self.mixes)
         return replace(self, rows=rows, starts=starts)
 
@@ -94,7 +95,7 @@ def reduct(rows: Rows) -> tuple[int, ...]:
     for feature, before in reversed(steps):
         sizes = np.diff(before.starts)
         block = np.repeat(np.arange(len(sizes), dtype=np.uint64), sizes)
-        if len(before.regrouped((later[before.rows] + block).view(np.int64)).rows):
+        if len(before.regrouped((later[before.rows] + block).view(np.int64), are_runs=False).rows):
             kept.append(feature)
             later += words[table.levels(feature)]
     return tuple(reversed(kept))
@@ -145,7 +146,15 @@ def _add_gains(
     last_block = np.full(len(cells), -1)
     for block in range(len(starts) - 1):
         whole[:], found = 0, 0
-        for row in rows[starts[block] : starts[block + 1]]:
+        for place in range(starts[block], starts[block + 1]):
+            # A block's rows lie all over the table. Waiting for memory would take most of the time.
+            row, soon = rows[place], rows[min(place + AHEAD, len(rows) - 1)]
+            later = rows[min(place + 2 * AHEAD, len(rows) - 1)]
+            prefetch(entry_starts, later)
+            prefetch(labels, soon)
+            prefetch(weights, soon)
+            prefetch(entries, entry_starts[soon])
+            prefetch(entries, entry_starts[soon + 1])
             own, weight = np.uint64(labels[row]), weights[row]
             whole[0, own] += weight
             for entry in range(entry_starts[row], entry_starts[row + 1]):

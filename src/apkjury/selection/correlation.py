@@ -33,6 +33,7 @@ class Correlations:
                 centred = (column - column.mean()) * (np.ptp(column) > 0)
                 self._numeric[feature] = (centred - centred.mean()) @ every
                 squares[feature] = centred @ centred
+        self._most = self._sums.max()
         self.varying = squares > 0
         self._scales = self.varying / np.sqrt(np.where(self.varying, squares, 1))
 
@@ -40,11 +41,31 @@ class Correlations:
         """Its correlation with each feature; 0 where either is constant."""
         products = self._numeric.get(feature)
         if products is None:
-            together = self._counts.together(feature)[: self._counts.width]
-            products = together - self._sums[feature] * self._sums / self._counts.rows
+            products = self._products(
+                feature, self._counts.together(feature), slice(self._counts.width)
+            )
             if self._numeric:
                 products[list(self._numeric)] = [row[feature] for row in self._numeric.values()]
         return np.asarray(products * self._scales * self._scales[feature])
+
+    def reaching(self, feature: int, level: float) -> Ints:
+        """The features whose correlation with this one is at least of this size.
+
+        For 0/1 features, its square is at most the share of this one's rows that have the other,
+        or of the rows without this one if it is negative. That rules out nearly all at once.
+        """
+        size, pairs, least = self._sums[feature], self._counts.pairs, level**2
+        if self._numeric or pairs is None or self._most >= least * (self._counts.rows - size):
+            return np.flatnonzero(np.abs(self.of(feature)) >= level)
+        together = pairs[feature]
+        (near,) = (together >= int(least * size)).nonzero()
+        products = self._products(feature, together, near)
+        sizes = np.abs(products * self._scales[near] * self._scales[feature])
+        return np.asarray(near[sizes >= level])
+
+    def _products(self, feature: int, together: Ints, others: Ints | slice) -> Floats:
+        expected = self._sums[feature] * self._sums[others] / self._counts.rows
+        return np.asarray(together[others] - expected)
 
 
 SIGNIFICANCE = 0.05
@@ -67,7 +88,7 @@ def logistic(counts: Counts, rows: Rows | None = None) -> tuple[Floats, list[int
         for place in places.tolist():
             if left[place]:
                 kept.append(int(features[place]))
-                left &= np.abs(correlations.of(place)) < CORRELATED
+                left[correlations.reaching(place, CORRELATED)] = False
         eligible[features] = left
     return scores, kept
 

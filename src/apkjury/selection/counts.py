@@ -23,6 +23,7 @@ ROW_COST = 200
 ROWS_A_FEATURE = 10
 # Leaving features out reads the whole table, which pays only where many remain to be compared.
 MANY_FEATURES = 500
+MOST_BYTES = 1 << 24
 
 
 class PairCounts(Protocol):
@@ -166,15 +167,21 @@ class BitColumns:
         entries = np.repeat(bits, np.diff(starts)), self._indicators.indices, merged
         return np.asarray(csr_array(entries, (len(merged) - 1, width)).toarray())
 
+    @cached_property
+    def _bytes(self) -> Ints:
+        """The processor adds up rows of bytes 32 cells at a time."""
+        return np.asarray(self._indicators.astype(np.uint8).toarray())
+
     def __getitem__(self, indicator: int) -> Ints:
         column, (rows, width) = self._words[:, indicator].astype("<u8"), self._indicators.shape
+        having = np.unpackbits(column.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
+        if (count := len(having)) < 256 and rows * width <= MOST_BYTES and width >= MANY_FEATURES:
+            return np.asarray(self._bytes.take(having, axis=0).sum(axis=0, dtype=np.uint8))
         used = np.flatnonzero(column)
-        count = int(np.bitwise_count(column).sum())
         entries = count * len(self._indicators.indices) / max(rows, 1)
         if entries * ENTRY_COST + min(count * ROW_COST, SLICE_COST) < len(used) * width:
             # In a sparse table, adding up the few rows that have the indicator is less work.
-            having = np.unpackbits(column.view(np.uint8), bitorder="little").view(bool)
-            return np.bincount(self._entries(np.flatnonzero(having)), minlength=width)
+            return np.bincount(self._entries(having), minlength=width)
         shared = self._words[used]
         shared &= shared[:, [indicator]]
         return np.asarray(np.bitwise_count(shared).sum(axis=0, dtype=np.uint32))

@@ -45,7 +45,9 @@ def best_first(
         merits[list(features)] = -np.inf
 
         stale += 1
-        for feature in np.flatnonzero(merits - best.merit > least_gain).tolist():
+        better = np.flatnonzero(merits - best.merit > least_gain)
+        # Weka takes them in turn, so only one that leads all those before it can become the best.
+        for feature in better[merits[better] == np.maximum.accumulate(merits[better])].tolist():
             if merits[feature] - best.merit > least_gain:
                 best, stale = _Candidate(float(merits[feature]), (*features, feature), subset), 0
         lowest = max(0, len(merits) - patience)
@@ -90,11 +92,7 @@ class _CfsSubset:
 def cfs(counts: Counts, *, locally_predictive: bool = True) -> tuple[tuple[int, ...], float]:
     """The chosen features and their merit."""
     relevance = _as_weka_keeps(symmetrical_uncertainty(counts), 0)
-
-    @lru_cache(REMEMBERED)
-    def redundancy(other: int) -> Floats:
-        return _redundancy(counts, other)
-
+    redundancy = lru_cache(REMEMBERED)(_redundancy(counts))
     subset = _CfsSubset(relevance, redundancy, np.zeros(counts.width))
     features, merit = best_first(subset, 0.0)
     if not (locally_predictive and features):
@@ -122,20 +120,41 @@ def _locally_predictive(
             overlaps[features],
             eligible[features],
         )
+        redundancy_with = _redundancy(own)
         for place in places.tolist():
             if left[place]:
                 added.append(int(features[place]))
                 numerator += relevance[place]
                 denominator = denominator + 1 + 2 * overlap[place]
-                redundancy = _redundancy(own, place)
+                redundancy = redundancy_with(place)
                 overlap += redundancy
                 left &= redundancy <= relevance
         overlaps[features], eligible[features] = overlap, left
     return added, float(numerator / np.sqrt(denominator))
 
 
-def _redundancy(counts: Counts, feature: int) -> Floats:
-    return _as_weka_keeps(symmetrical_uncertainty(counts, feature), 1)
+def _redundancy(counts: Counts) -> Callable[[int], Floats]:
+    """A function from a feature to its redundancy with each feature.
+
+    For two 0/1 features, that follows from their sizes and the rows that they share. A wide table
+    has far fewer such cases than features, so each case is worked out once.
+    """
+    sizes, places = np.unique(counts.level_sizes[: counts.width], return_inverse=True)
+
+    @lru_cache(REMEMBERED)
+    def of_cases(size: int) -> Floats:
+        shared = np.arange(size + 1).repeat(len(sizes))
+        present = np.array([shared, np.tile(sizes, size + 1) - shared])
+        cases = Counts(np.array([size, counts.rows - size]), present)
+        return _as_weka_keeps(symmetrical_uncertainty(cases), 1)
+
+    def of_feature(feature: int) -> Floats:
+        size = int(counts.level_sizes[feature])
+        if counts.further or (size + 1) * len(sizes) > counts.width:
+            return _as_weka_keeps(symmetrical_uncertainty(counts, feature), 1)
+        return of_cases(size).take(counts.together(feature) * len(sizes) + places, mode="clip")
+
+    return of_feature
 
 
 def filtered(rows: Rows, seed: int) -> tuple[tuple[int, ...], float]:

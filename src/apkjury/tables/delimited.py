@@ -118,7 +118,7 @@ def tokenize(text: str, separator: str, width: int) -> Block | None:
     if CUT in raw or (last_cells != np.arange(1, len(last_cells) + 1) * width - 1).any():
         return None
     digit = data[form.index(ZERO) :] if ZERO in form else data[:0]
-    nonzero = np.flatnonzero(short[: len(digit)] & (digit != ZERO))
+    nonzero = _places(short[: len(digit)] & (digit != ZERO))
     before = np.diff(np.searchsorted(nonzero, text_ends), prepend=0, append=len(nonzero))
     return Block(
         rows=len(last_cells),
@@ -128,6 +128,14 @@ def tokenize(text: str, separator: str, width: int) -> Block | None:
         digits=digit[nonzero] - np.uint8(ZERO),
         digit_form=form.strip(b' "').decode(),
     )
+
+
+def _places(marks: Bools) -> Ints:
+    """As `np.flatnonzero`, whose method for up to 10% of marks is twice as slow near that share."""
+    count = np.count_nonzero(marks)
+    if len(marks) / 25 < count <= len(marks) / 10:
+        marks = np.append(marks, np.ones(len(marks) // 8 - count, bool))
+    return np.flatnonzero(marks)[:count]
 
 
 def _all_as_text(text: str, separator: str, width: int) -> Block | None:

@@ -197,6 +197,15 @@ def sheet_of_blocks(
         verbatim = builder.needed
 
 
+def _merged(places: Ints, values: Floats, more: Ints, others: Floats) -> tuple[Ints, Floats]:
+    """Two lists of cells as one, by ascending place."""
+    if not (len(places) and len(more)):
+        return (places, values) if len(places) else (more, others)
+    places = np.concatenate([places, more])
+    order = np.argsort(places, kind="stable")
+    return places[order], np.concatenate([values, others])[order]
+
+
 class _SheetBuilder:
     def __init__(self, names: Sequence[str], verbatim: Bools, mark: Mark | None) -> None:
         self.names, self.verbatim, self.needed = names, verbatim, verbatim.copy()
@@ -208,7 +217,8 @@ class _SheetBuilder:
         self.rows = self.empty_rows = 0
 
     def add(self, block: Block) -> None:
-        places, values = block.digit_at, block.digits.astype(np.float32)
+        places = block.digit_at
+        values: Floats = block.digits.astype(np.float32)
         filled_rows: Ints = np.arange(block.rows)
         text_at, texts = self._texts_to_read(block)
         if len(texts):
@@ -216,11 +226,7 @@ class _SheetBuilder:
             filled_rows = self._count_missing(block.rows, text_at[np.isnan(numbers)])
             self.needed[text_at[np.isinf(numbers)] % self.width] = True
             nonzero = np.isfinite(numbers) & (numbers != 0)
-            places = np.concatenate([places, text_at[nonzero]])
-            values = np.concatenate([values, numbers[nonzero]])
-            if 0 < len(block.digit_at) < len(places):
-                order = np.argsort(places, kind="stable")
-                places, values = places[order], values[order]
+            places, values = _merged(places, values, text_at[nonzero], numbers[nonzero])
         if not self.rows:
             self.verbatim = self.needed.copy()
         starts = filled_rows * self.width
