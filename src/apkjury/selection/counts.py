@@ -174,14 +174,14 @@ class BitColumns:
 
     def __getitem__(self, indicator: int) -> Ints:
         column, (rows, width) = self._words[:, indicator].astype("<u8"), self._indicators.shape
-        having = np.unpackbits(column.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
-        if (count := len(having)) < 256 and rows * width <= MOST_BYTES and width >= MANY_FEATURES:
-            return np.asarray(self._bytes.take(having, axis=0).sum(axis=0, dtype=np.uint8))
+        count = int(np.bitwise_count(column).sum())
+        if count < 256 and width >= MANY_FEATURES and rows * width <= MOST_BYTES:
+            return np.asarray(self._bytes.take(_set_bits(column), 0).sum(axis=0, dtype=np.uint8))
         used = np.flatnonzero(column)
         entries = count * len(self._indicators.indices) / max(rows, 1)
         if entries * ENTRY_COST + min(count * ROW_COST, SLICE_COST) < len(used) * width:
             # In a sparse table, adding up the few rows that have the indicator is less work.
-            return np.bincount(self._entries(having), minlength=width)
+            return np.bincount(self._entries(_set_bits(column)), minlength=width)
         shared = self._words[used]
         shared &= shared[:, [indicator]]
         return np.asarray(np.bitwise_count(shared).sum(axis=0, dtype=np.uint32))
@@ -195,6 +195,10 @@ class BitColumns:
 
     def keep(self, indicators: Ints) -> "BitColumns":
         return BitColumns(self._indicators[:, indicators])
+
+
+def _set_bits(words: Ints) -> Ints:
+    return np.unpackbits(words.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
 
 
 def in_stages(order: Ints, eligible: Bools, counts: Counts) -> Iterator[tuple[Ints, Counts, Ints]]:
