@@ -12,11 +12,8 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
-from numba.core import cgutils
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.serialize import dumps
-from numba.extending import intrinsic
 
 from apkjury.errors import UserError
 from apkjury.files import write_bytes
@@ -35,21 +32,6 @@ def compiled(function: Function) -> Function:
     except RuntimeError:  # Numba found no folder that it can write to.
         dispatcher._cache = _NoCache()
     return cast(Function, dispatcher)
-
-
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
-
-    return numba.void(array, index), build
-
-
-prefetch: Any = intrinsic(_prefetch)
-"""In compiled code: start to load `array[index]` into the cache. Any index is safe."""
 
 
 class _CheckedCache(FunctionCache):  # type: ignore[misc]

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from apkjury.arrays import Floats, Ints, scramble
-from apkjury.jit import compiled, prefetch
+from apkjury.jit import compiled
+from apkjury.models.vectors import prefetch
 from apkjury.selection.counts import n_log_n
 from apkjury.selection.rows import DistinctRows, Rows
 from apkjury.selection.subsets import best_first
@@ -150,11 +151,11 @@ def _add_gains(
             # A block's rows lie all over the table. Waiting for memory would take most of the time.
             row, soon = rows[place], rows[min(place + AHEAD, len(rows) - 1)]
             later = rows[min(place + 2 * AHEAD, len(rows) - 1)]
-            prefetch(entry_starts, later)
-            prefetch(labels, soon)
-            prefetch(weights, soon)
-            prefetch(entries, entry_starts[soon])
-            prefetch(entries, entry_starts[soon + 1])
+            prefetch((entry_starts, later))
+            prefetch((labels, soon))
+            prefetch((weights, soon))
+            prefetch((entries, entry_starts[soon]))
+            prefetch((entries, entry_starts[soon + 1]))
             own, weight = np.uint64(labels[row]), weights[row]
             whole[0, own] += weight
             for entry in range(entry_starts[row], entry_starts[row + 1]):
