@@ -47,10 +47,15 @@ def rounds(names=TABLES):
         jax = run_process([PEERS, JAX, training_rows(name), *options], env)
         theirs = median(json.loads(jax.output)["round_seconds"])
         process, ours = paper_rounds(name, *options, env=env)
-        pairs = (ours, theirs), (process.seconds, jax.seconds)
+        pairs = (
+            (ours, theirs),
+            (process.seconds, jax.seconds),
+            (process.cpu_seconds, jax.cpu_seconds),
+        )
         return name, *(cell for a, b in pairs for cell in (f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}x"))
 
-    columns = ("Table", "Round, s", "JAX", "Ratio", "Process, s", "JAX", "Ratio")
+    measures = "Round, s", "Process, s", "CPU, s"
+    columns = "Table", *(cell for each in measures for cell in (each, "JAX", "Ratio"))
     settings = {"BLAS settings unset": UNSET}
     if len(UNSET) < len(os.environ):
         settings["this machine's BLAS settings"] = os.environ
