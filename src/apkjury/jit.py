@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from apkjury.errors import UserError
@@ -42,7 +43,8 @@ class _CheckedCache(FunctionCache):  # type: ignore[misc]
     """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own `context.refresh()` takes 0.3 s to import what only compiling needs.
+        rtsys.initialize(context)
         with suppress(OSError):
             content = self._file(signature, context.codegen()).read_bytes()
             checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
