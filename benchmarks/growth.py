@@ -1,11 +1,9 @@
-"""Training and scoring as whole processes, on tables of many shapes and sizes.
-
-`evaluate` and `predict` use the detectors that `train` left.
-"""
+"""Training and scoring as whole processes, on tables of many shapes and sizes."""
 
 import json
+from pathlib import Path
 
-from measure import APKJURY, HERE, PEERS, WORK, Job, print_jobs, run_parts, run_process
+from measure import APKJURY, HERE, PEERS, WORK, Job, print_jobs, print_table, run_parts, run_process
 from shapes import SHAPES
 
 PEER = PEERS, HERE / "peers" / "usual_training.py"
@@ -17,47 +15,64 @@ def files(shape):
     return str(table), str(table.with_suffix(".safetensors")), str(table.with_suffix(".pickle"))
 
 
+def training(shape, *options):
+    """Train our detector. Gives its arguments, and the peer's command for the same network."""
+    table, detector, model = files(shape)
+    arguments = "train", table, "--model", "mlp", *options, "-o", detector
+    result = json.loads(run_process([*APKJURY, *arguments, "--json"]).output)
+    return arguments, (
+        *PEER,
+        "train",
+        table,
+        model,
+        result["features"],
+        result["settings"]["epochs"],
+    )
+
+
 def train():
     def job(shape):
-        table, detector, model = files(shape)
-        arguments = "train", table, "--model", "mlp", "-o", detector
-        result = json.loads(run_process([*APKJURY, *arguments, "--json"]).output)
-        peer = *PEER, "train", table, model, result["features"], result["settings"]["epochs"]
+        (table, detector, _), (arguments, peer) = files(shape), training(shape)
         python = f"apkjury.train({table!r}, model='mlp').detector.save({detector!r})"
         return Job("train", str(shape), arguments, python, peer)
 
     print_jobs("Training, beside Polars and scikit-learn", map(job, SHAPES))
 
 
-def evaluate():
-    def job(shape):
+def scoring(shapes):
+    def row(shape):
         table, detector, model = files(shape)
-        arguments = "evaluate", table, "--detector", detector
-        python = f"apkjury.evaluate({table!r}, {detector!r})"
-        return Job("evaluate", str(shape), arguments, python, (*PEER, "evaluate", table, model))
+        if not Path(model).exists():  # How well they learn does not change their speed.
+            run_process(training(shape, "--epochs=2")[1])
+        predict = *APKJURY, "predict", table, "--detector", detector, "-o", WORK / "scores.csv"
+        commands = (
+            (*PEER, "evaluate", table, model),
+            (*PEER, "predict", table, model),
+            (*APKJURY, "evaluate", table, "--detector", detector),
+            (*predict, "--scores-only"),
+            predict,
+        )
+        rounds = [list(map(run_process, commands)) for _ in range(2)]
+        best = [min(runs, key=lambda run: run.seconds) for runs in zip(*rounds, strict=True)]
+        cells = [f"{run.seconds:.2f} s, {run.peak_mb:,.0f} MB" for run in best]
+        for ours, peer in ((2, 0), (3, 1), (4, 1)):
+            cells[ours] += f" ({best[peer].seconds / best[ours].seconds:.1f}x)"
+        return shape, cells[2], cells[0], cells[3], cells[4], cells[1]
 
-    print_jobs("Measuring, beside Polars and scikit-learn", map(job, SHAPES))
+    columns = "Table", "evaluate", "Peer", "predict --scores-only", "predict", "Peer"
+    print_table("Scoring, beside Polars and scikit-learn", columns, map(row, shapes))
 
 
-def predict():
-    def job(shape):
-        table, detector, model = files(shape)
-        arguments = "predict", table, "--detector", detector, "-o", WORK / "scores.csv"
-        python = f"apkjury.predict({table!r}, {detector!r})"
-        return Job("predict", str(shape), arguments, python, (*PEER, "predict", table, model))
-
-    print_jobs("Scoring with reasons, beside Polars and scikit-learn without", map(job, SHAPES))
+def score_usual():
+    scoring([SHAPES[0], *SHAPES[1::2]])
 
 
-def scores():
-    def job(shape):
-        table, detector, model = files(shape)
-        output = "--scores-only", "-o", WORK / "scores.csv"
-        arguments = "predict", table, "--detector", detector, *output
-        python = f"apkjury.predict({table!r}, {detector!r})"
-        return Job("predict", str(shape), arguments, python, (*PEER, "predict", table, model))
+def score_long():
+    scoring([shape for shape in SHAPES[2::2] if shape.name != "wide"])
 
-    print_jobs("Scoring without reasons, beside Polars and scikit-learn", map(job, SHAPES))
+
+def score_wide():
+    scoring([SHAPES[4]])
 
 
 def simulate():
@@ -82,4 +97,4 @@ def compare():
 
 
 if __name__ == "__main__":
-    run_parts(train, evaluate, predict, scores, simulate, compare)
+    run_parts(train, score_usual, score_long, score_wide, simulate, compare)

@@ -168,24 +168,34 @@ def paper_sized(blocks):
     return sparse.vstack(parts, format="csr"), labels.ravel()
 
 
-def timed_methods(name, values, labels):
-    cells = dict.fromkeys(METHODS, "refused")
-    for method in METHODS:
+def timed_methods(methods, name, values, labels):
+    cells = dict.fromkeys(methods, "refused")
+    for method in methods:
         select_columns(np.eye(2), [0, 1], method)  # imports and compiles
         with suppress(UserError):
             cells[method] = f"{cpu_seconds(partial(select_columns, values, labels, method)):.2f}"
     return name, *cells.values()
 
 
-def growth():
+def on_growing_tables(methods):
     def rows():
         for blocks in (1, 10):
-            yield timed_methods(f"DLDroid's, {11_000 * blocks:,} x 1,844", *paper_sized(blocks))
+            name = f"DLDroid's, {11_000 * blocks:,} x 1,844"
+            yield timed_methods(methods, name, *paper_sized(blocks))
         for shape in SHAPES[1:]:
             table = load_table(shape.file())
-            yield timed_methods(shape, table.values, table.labels)
+            yield timed_methods(methods, shape, table.values, table.labels)
 
-    print_table("Seconds of each method", ("Table", *METHODS), rows())
+    print_table("Seconds of each method", ("Table", *methods), rows())
+
+
+def growth():
+    """The first four rankers take equally long, so one stands for all."""
+    on_growing_tables(["info-gain", *(method for method in METHODS[4:] if method != "pca")])
+
+
+def pca():
+    on_growing_tables(["pca"])
 
 
 def cut_offs():
@@ -212,4 +222,4 @@ def cut():
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
     with threadpool_limits(1):
-        run_parts(rankers, weka, rough, dbn, growth, cut)
+        run_parts(rankers, weka, rough, dbn, growth, pca, cut)
