@@ -12,6 +12,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -35,6 +36,12 @@ def server() -> Iterator[tuple[int, list[psutil.Process]]]:
             child.terminate()
 
 
+@cache
+def content(app: Path) -> bytes:
+    """Read once, so that the clients take less of the server's cores."""
+    return app.read_bytes()
+
+
 def post(port: int, apps: Sequence[Path], clients: int, reconnect: bool = False) -> list[float]:
     """The seconds of each request. A client sends its next app when it has the last answer."""
     waiting, timings = iter(apps), []
@@ -42,7 +49,7 @@ def post(port: int, apps: Sequence[Path], clients: int, reconnect: bool = False)
     async def client() -> None:
         writer = None
         for app in waiting:
-            body, start = app.read_bytes(), time.perf_counter()
+            body, start = content(app), time.perf_counter()
             if reconnect or not writer:
                 if writer:
                     writer.close()

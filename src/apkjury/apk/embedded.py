@@ -301,9 +301,9 @@ def _is_blob(archive: Archive, entry: Entry, head: bytes) -> bool:
     if entry.size < _BLOB_SAMPLE or _MEDIA.match(head):
         return False
     sample = head if len(head) == _BLOB_SAMPLE else archive.head(entry, _BLOB_SAMPLE)
-    # Compressing takes a tenth of the time of counting, and rules out nearly every file.
-    is_dense = len(isal_zlib.compress(sample, 1)) > 0.97 * _BLOB_SAMPLE
-    return is_dense and _entropy(sample) > _BLOB_ENTROPY
+    # Compressing takes a tenth of the time of counting, and settles nearly every file.
+    ratio = len(isal_zlib.compress(sample, 1)) / _BLOB_SAMPLE
+    return ratio > 1 or (ratio > 0.97 and _entropy(sample) > _BLOB_ENTROPY)
 
 
 def _entropy(data: bytes) -> float:
