@@ -11,6 +11,7 @@ from measure import APKJURY, HERE, PEERS, best_seconds, print_table, run_parts, 
 
 JAX, OTHERS = HERE / "peers" / "jax_fedavg.py", HERE / "peers" / "other_frameworks.py"
 TABLES = ("drebin", "malgenome", "tuandromd", "kronodroid", "md46k")
+FEWER_EPOCHS = {"kronodroid": 8, "md46k": 4}
 BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 UNSET = {name: value for name, value in os.environ.items() if name not in BLAS_SETTINGS}
 EXPORT = """
@@ -43,7 +44,7 @@ def paper_rounds(name, *options, strategy="fedavg", env=UNSET):
 
 def rounds(names=TABLES):
     def row(name, env):
-        options = "--rounds=3", f"--epochs={4 if name == 'md46k' else 32}"
+        options = "--rounds=3", f"--epochs={FEWER_EPOCHS.get(name, 32)}"
         jax = run_process([PEERS, JAX, training_rows(name), *options], env)
         theirs = median(json.loads(jax.output)["round_seconds"])
         process, ours = paper_rounds(name, *options, env=env)
@@ -63,7 +64,7 @@ def rounds(names=TABLES):
         print_table(f"Paper recipe, 10 clients, {title}", columns, (row(t, env) for t in names))
 
 
-def simulation(names=("malgenome", "drebin", "kronodroid")):
+def simulation(names=("drebin", "kronodroid")):
     from trees import as_csv
 
     def row(name):
