@@ -242,9 +242,12 @@ def secure_rounds(counts: Sequence[int] = (3, 20)) -> None:
     )
 
 
-def growth() -> None:
-    """Not through `print_jobs`: no command here can be repeated, and a run is four processes."""
+def membership() -> None:
+    """Not through `print_jobs`: no command here can be repeated."""
     print_table("Membership", ["Job", "Sites", "Command", "Python", "Peer"], membership_rows())
+
+
+def growth() -> None:
     print_table(
         "Three sites, each with such a table, for 20 rounds with the default options",
         ["Table", *Run.COLUMNS, "In all from Python s"],
@@ -289,4 +292,4 @@ def unregister_node(processes: Processes) -> str:
 
 
 if __name__ == "__main__":
-    run_parts(empty_round, many_sites, secure_rounds, growth)
+    run_parts(empty_round, many_sites, secure_rounds, membership, growth)

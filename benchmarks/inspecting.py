@@ -2,7 +2,7 @@
 
 Each tool runs once for each app, as a process of its own. Quark's own rules need a download, so it
 gets the three small rules below, which spares it most of its usual work. `small` takes the apps
-with up to 7 MB of DEX code, and `large` the others.
+with up to 7 MB of DEX code, `large` the others, and `one` a single app of about that size.
 """
 
 import json
@@ -48,6 +48,10 @@ def code_mb(app: Path) -> float:
         return sum(e.file_size for e in archive.infolist() if e.filename.endswith(".dex")) / 2**20
 
 
+def one() -> None:
+    compare([app for app in fetch(cache_folder()) if "ApiDemos" in app.name])
+
+
 def small() -> None:
     compare([app for app in fetch(cache_folder()) if 0 < code_mb(app) <= 7])
 
@@ -89,4 +93,4 @@ def compare(apps: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(small, large)
+    run_parts(one, small, large)
