@@ -338,3 +338,9 @@ def test_apps_that_are_appended_without_traces_have_unknown_ones(apps):
     table, fresh = load_table("apps.parquet", labelled=False), extract("bad", "good", traces="logs")
     assert_same_apps(table, fresh.table)
     assert table.to_polars()["syscall:open"].to_list() == [1, None, None]
+
+
+def test_one_apps_odd_spelling_does_not_name_the_column(tmp_path):
+    for number, name in enumerate(["ANDROID.PERMISSION.CAMERA", "android.permission.CAMERA"]):
+        write_app(tmp_path / f"{number}.apk", [name])
+    assert "permission:android.permission.CAMERA" in extract(tmp_path).table.names

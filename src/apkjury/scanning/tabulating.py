@@ -215,7 +215,10 @@ def _features(names: Iterable[str], used: Bools) -> tuple[tuple[Feature, ...], I
     keyed = ((*key, name, number) for number, name in numbered if (key := key_of(name)))
     by_key = groupby(external_sort(keyed, tuple[str, str, str, int]), itemgetter(0, 1))
     groups = (list(group) for _, group in by_key)
-    merged = ((own[0][2], *own[0][:2], [each[3] for each in own]) for own in groups)
+    merged = (
+        (min((each[2] for each in own), key=_is_odd), *own[0][:2], [each[3] for each in own])
+        for own in groups
+    )
     places = array("i", [-1]) * len(used)
 
     def in_order() -> Iterator[Feature]:
@@ -228,6 +231,11 @@ def _features(names: Iterable[str], used: Bools) -> tuple[tuple[Feature, ...], I
     features = collect_records(in_order(), Feature)
     require(features, "These apps have no features at all, so there is no table.")
     return features, np.frombuffer(places, np.int32)
+
+
+def _is_odd(spelling: str) -> bool:
+    """One app's `ANDROID.PERMISSION.CAMERA` must not name the column of all the others."""
+    return " " in spelling or not spelling.rpartition(".")[0].islower()
 
 
 def _joined(rows: Iterable[bytes]) -> Iterator[tuple[Ints, Ints]]:

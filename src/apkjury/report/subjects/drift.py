@@ -22,15 +22,15 @@ def answers(result: EvaluateResult) -> Iterator[str]:
         )
         area = percentage(result.aut.recall, 1)
         yield f"Recall goes from {first} to {last}. Its area under time is {area}."
-    if other := result.against:
+    if (other := result.against) and not result.changed:
+        yield f"It gives every row the same verdict as the other detector ({other.detector_name})."
+    elif other:
         better = other.changes["newly caught"] + other.changes["false alarm gone"]
         chance = "could be chance" if other.p_value > 0.05 else "is unlikely to be chance"
-        test = f" The difference {chance} (McNemar's test, p = {other.p_value:.2g})."
         yield (
             f"Where it disagrees with the other detector ({other.detector_name}), this one is "
-            f"right on {counted(better, 'row')} and wrong on {len(result.changed) - better:,}."
-            + test
-            * bool(result.changed)
+            f"right on {counted(better, 'row')} and wrong on {len(result.changed) - better:,}. "
+            f"The difference {chance} (McNemar's test, p = {other.p_value:.2g})."
         )
 
 
