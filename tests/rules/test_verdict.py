@@ -174,6 +174,9 @@ def test_stix_as_mvt_has_it(here):
     assert flags(result) == [True, True, False, False, False]
     assert "ExampleSpy" in result[0].findings[0].evidence[0]
     assert any("1 domain-name" in note for note in result.notes)
+    Path("a.stix2").write_text("// exported today\n" + Path("a.stix2").read_text())
+    with pytest.raises(apkjury.UserError, match="not a STIX"):
+        scan(apps, indicators=["a.stix2"])
 
 
 @pytest.mark.parametrize("text", ["", '{"a": 1}', "{", "hello\nworld", digest(b"")[1:], "a\0b"])

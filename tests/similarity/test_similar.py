@@ -106,9 +106,11 @@ def test_an_exact_copy_of_an_unusual_member_gets_its_family():
     values = rng.random((400, 40)) < np.repeat(np.eye(2), 20, 1).repeat(200, 0) * 0.8
     values[0] = values[-1] ^ (np.arange(40) % 7 == 0)
     frame = pl.DataFrame(values.astype(int), [f"f{n}" for n in range(40)])
-    frame = frame.with_columns(MalFamily=pl.Series(["a", "A "] * 100 + ["b"] * 199 + ["unknown"]))
+    frame = frame.with_columns(
+        MalFamily=pl.Series(["a b", "A\N{NO-BREAK SPACE}B "] * 100 + ["b"] * 199 + ["unknown"])
+    )
     result = similar(frame[:1], in_=frame)
-    assert (result.apps[0].family, result.families) == ("a", 2)
+    assert (result.apps[0].family, result.families) == ("a b", 2)
 
 
 @given(st.integers(0, 1000))

@@ -1,4 +1,4 @@
-"""The commands that read apps: `scan`, `inspect`, `diff`, `web` and `extract`."""
+"""The commands that read apps: `scan`, `inspect`, `diff`, `web`, `extract` and `similar`."""
 
 import signal
 import sys
@@ -12,12 +12,21 @@ import typer
 
 import apkjury
 from apkjury.cli.options import Json, Report, add_command
-from apkjury.cli.output import check_report, report_and_show, save_report, say, say_notes, show
+from apkjury.cli.output import (
+    check_outputs,
+    check_report,
+    report_and_show,
+    save_report,
+    say,
+    say_notes,
+    show,
+)
 from apkjury.cli.progress import progress_bars
 from apkjury.cores import spare_blas_threads
 from apkjury.errors import require
 from apkjury.progress import silent
 from apkjury.scanning.settings import DIFF, EXTRACT, INSPECT, SCAN
+from apkjury.similarity.settings import SIMILAR
 from apkjury.web.settings import WEB
 
 if TYPE_CHECKING:
@@ -30,7 +39,7 @@ def _app(help_text: str) -> Any:
 
 def add_commands(app: typer.Typer) -> None:
     commands = (scan, SCAN), (inspect, INSPECT), (diff, DIFF), (web, WEB), (extract, EXTRACT)
-    for command, options in commands:
+    for command, options in (*commands, (similar, SIMILAR)):
         add_command(app, command, options, panel="Read apps")
 
 
@@ -193,3 +202,24 @@ def extract(
         run = apkjury.extract(paths or (), output=output, progress=progress, **options)
     show(run.result, as_json)
     raise typer.Exit(run.result.exit_status)
+
+
+def similar(
+    apps: Annotated[
+        list[str], typer.Argument(help="Apps, folders of apps, or tables.", show_default=False)
+    ],
+    report: Report = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Find an app's nearest known apps, what they share, and its malware family.
+
+    Exit status 2 means that an app could not be read.
+
+    Example: apkjury similar app.apk --in known.parquet
+    """
+    check_outputs([*apps, options["in_"]], report=report)
+    with progress_bars() as progress:
+        result = apkjury.similar(apps, progress=progress, **options)
+    report_and_show(result, as_json, report)
+    raise typer.Exit(result.exit_status)

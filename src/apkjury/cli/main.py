@@ -23,7 +23,7 @@ from apkjury.text import command_line
 
 # No failure may exit with 1, by which `scan` says that it found something.
 FAILED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
-_FAMILIES = "apps", "similarity", "training", "federation", "studies"
+_FAMILIES = "apps", "training", "federation", "studies"
 
 
 def build_app(wanted: str = "") -> typer.Typer:

@@ -13,8 +13,7 @@ from typing import Literal
 from apkjury.apk.platform import FRAMEWORK_PACKAGES
 from apkjury.features.syscalls import NUMBERED, aliases, is_alias
 from apkjury.features.vocabulary import DOTTED_ENDINGS, PURPOSES, known_names, words
-from apkjury.results.apps import App
-from apkjury.results.traces import Traces
+from apkjury.results.apps import App, Traces
 
 
 @dataclass(frozen=True, kw_only=True)

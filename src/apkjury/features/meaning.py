@@ -6,7 +6,7 @@ from apkjury.features.feature import Feature, plain_name
 from apkjury.features.kinds import KINDS
 from apkjury.features.names import tidy
 from apkjury.features.spellings import read_spelling
-from apkjury.results.traces import Traces
+from apkjury.results.apps import Traces
 
 
 @lru_cache(1 << 12)  # A scan gives the same reasons again and again.

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from apkjury.results.base import Record, Result, Row
 from apkjury.results.findings import Finding, RuleSummary
-from apkjury.results.traces import Traces
 from apkjury.results.training import Reason
 
 INSIDE = "!/"
@@ -133,6 +132,22 @@ class Call(Record):
 
     def __str__(self) -> str:
         return f"{self.method} from {self.caller}"
+
+
+class Traces(Record, kw_only=True):
+    """The traces of one app. A field is None if that was not recorded, which is not "none seen"."""
+
+    files: list[str] = []
+    """The files that were read."""
+    syscalls: dict[str, int] | None = None
+    """How often it made each system call, from `strace`. Names are those of arm64."""
+    granted: list[str] | None = None
+    """The permissions that it held, from `dumpsys package`."""
+    appops: list[str] | None = None
+    """The guarded operations that it used or tried to use, from `appops`."""
+    calls: dict[str, int] | None = None
+    """How often it called each method, as `Lclass;->name`, from MobSF's API monitor."""
+    notes: tuple[str, ...] = ()
 
 
 class App(Result, kw_only=True):

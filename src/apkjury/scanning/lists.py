@@ -124,7 +124,9 @@ class Indicators:
         """What the lists hold that is not checked."""
         for path in paths:
             text = read_text(path, MOST_BYTES)
-            read = self._read_stix if text.lstrip().startswith("{") else self._read_list
+            # Read as a plain list, a damaged bundle would silently lose its packages.
+            is_stix = text.lstrip().startswith("{") or '"objects":' in text
+            read = self._read_stix if is_stix else self._read_list
             read(shown_path(path), text)
         self._lengths = sorted({len(each) for _, found in self._files.files for each in found})
 
@@ -165,7 +167,7 @@ class Indicators:
         indicated = {e.source_ref: e.target_ref for e in objects if e.target_ref in families}
         found, unchecked = 0, Counter[str]()
         entries: dict[str, dict[str, str]] = {"file": {}, "certificate": {}, "package": {}}
-        for indicator in (e for e in objects if e.type == "indicator" and not e.revoked):
+        for indicator in (e for e in objects if e.pattern and not e.revoked):
             family = families.get(indicated.get(indicator.id, ""), indicator.name)
             comparisons = _COMPARISON.findall(indicator.pattern)
             # Of several things that must all hold, only a file's hash is enough by itself.

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from apkjury.files import sha256_of
-from apkjury.results.apps import App
-from apkjury.results.traces import Traces
+from apkjury.results.apps import App, Traces
 from apkjury.scanning.discovery import Candidate
 from apkjury.scanning.workers import Readers
 from apkjury.traces.folder import TraceFolder

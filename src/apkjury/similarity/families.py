@@ -53,7 +53,7 @@ class Families:
         if cells is None:
             return cls(None, [None], np.full(len(table), UNNAMED))
         texts = as_text(cells).str.strip_chars()
-        keys = texts.str.to_lowercase()
+        keys = texts.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.to_lowercase()
         keys = keys.set((keys.is_in(MISSING) | keys.str.contains(_NO_FAMILY)).fill_null(True), None)
         numbers = keys.rank("dense").cast(pl.Int64).fill_null(UNNAMED).to_numpy()
         first = np.unique(numbers, return_index=True)[1]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from apkjury.apk.notes import Notes, shown_path
 from apkjury.errors import UserError, require
-from apkjury.results.traces import Traces
+from apkjury.results.apps import Traces
 from apkjury.text import counted, listed, option
 from apkjury.traces import android, mobsf, strace
 

@@ -22,7 +22,7 @@ class Subject(NamedTuple):
 SUBJECTS = {
     "App": Subject("App", "inspection", "app"),
     "Diff": Subject("Versions compared", "inspection", "diff"),
-    "Extraction": Subject("Extracted features", "extraction", "extraction"),
+    "Extraction": Subject("Extracted features", "scan", "extraction"),
     "Scan": Subject("Scan", "scan", "scan"),
     "SimilarResult": Subject("Similar apps", "similarity", "similar"),
     "Datasets": Subject("Public tables", "training", "datasets"),

@@ -105,7 +105,9 @@ def status_view(result: StatusResult) -> Iterator[Block]:
         for site in result.sites
     ]
     if sites:
-        yield Grid("Sites", ["Site", "State", "Key", "Last trained"], sites)
+        shown = 3 if result.serving is None else 4  # A site keeps no history of runs.
+        columns = ["Site", "State", "Key", "Last trained"]
+        yield Grid("Sites", columns[:shown], [row[:shown] for row in sites])
     rows = [
         [
             run.id,
@@ -158,7 +160,7 @@ def _simulate_summary(result: SimulateResult) -> str:
 
 
 def _serve_summary(result: ServeResult) -> str:
-    jurors = result.settings.get("jurors")
+    jurors = None if result.settings.get("secure") else result.settings.get("jurors")
     return (
         f"{result.sources[0].name} trained on {result.training_rows:,} rows and "
         f"{result.features:,} features. {_duration(result)}"

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from apkjury.report.blocks import Block, Grid, Heading, PageBlock, Picture, Tile, one_line
-from apkjury.report.subjects.traces import traces_view
-from apkjury.results.apps import App, Certificate, Component, Signature
+from apkjury.results.apps import App, Certificate, Component, Signature, Traces
 from apkjury.results.diff import Diff, Version
 from apkjury.results.findings import Finding
-from apkjury.text import counted
+from apkjury.text import counted, listed
 
-_BUSIEST_PACKAGES = 12
+_BUSIEST_PACKAGES, _MOST_CALLS = 12, 20
 _MOST_EVIDENCE, _MOST_CHANGES = 8, 100
 _LEVEL_ORDER = ("dangerous", "signature", "internal", "unknown", "normal")
 _SEVERE = ("high", "critical")
@@ -78,7 +77,7 @@ def _sections(app: App) -> Iterator[tuple[str, Iterable[Block]]]:
     if app.embedded_files:
         yield "What it carries", _embedded(app)
     if app.traces:
-        yield "What it did when it ran", traces_view(app.traces)
+        yield "What it did when it ran", _traces(app.traces)
     yield "Network and code", _code(app)
     yield "Manifest", _manifest(app)
 
@@ -223,6 +222,29 @@ def _about_component(component: Component) -> Iterator[str]:
     ):
         if text:
             yield f"  {title}: {text}"
+
+
+def _traces(traces: Traces) -> Iterator[Block]:
+    yield one_line(f"Traces: {listed(traces.files, 3) or 'none found'}")
+    if not traces.files:
+        return
+    for title, names in (
+        ("Permissions held at run time", traces.granted),
+        ("Guarded operations used or tried", traces.appops),
+    ):
+        if names:
+            yield Grid(f"{title} ({len(names):,})", ("Name",), [[name] for name in names])
+        else:
+            yield f"{title}: {'not recorded' if names is None else 'none'}"
+    for title, counts in (("System calls", traces.syscalls), ("Methods called", traces.calls)):
+        if not counts:
+            yield f"{title}: not recorded"
+            continue
+        rows = [[name, f"{count:,}"] for name, count in Counter(counts).most_common(_MOST_CALLS)]
+        caption = "These are the commonest. The JSON result lists all." * (
+            len(counts) > _MOST_CALLS
+        )
+        yield Grid(f"{title} ({len(counts):,})", ("Name", "Times"), rows, caption)
 
 
 def diff_view(result: Diff) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""What `scan` shows."""
+"""What `scan` and `extract` show."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from apkjury.report import charts
 from apkjury.report.blocks import Block, Chart, Grid, PageBlock, Tile, number, one_line
 from apkjury.report.charts import Mark, amount, layer
-from apkjury.results.apps import Scan, Verdict
+from apkjury.results.apps import Extraction, Scan, Verdict
 from apkjury.results.training import Reason
 from apkjury.text import counted
 
@@ -178,3 +178,17 @@ def _reasons_chart(result: Scan) -> Iterator[Chart]:
         spec = charts.bars(marks, amount("x", "Suspicious apps", ",d"), {"value": charts.RED})
         caption = "The findings and features that most often raised the score of a suspicious app."
         yield Chart("Most common reasons", spec, caption, {"y": "feature", "x": "apps"})
+
+
+def extraction_view(result: Extraction) -> Iterator[Block]:
+    if result.failures:
+        rows = [[one_line(each.path), one_line(each.error)] for each in result.failures]
+        yield Grid("Skipped, because they could not be read", ("File", "Cause"), rows)
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in result.features.items())
+    classes = f"{result.malware:,} malware, {result.benign:,} benign"
+    facts = [
+        ("Apps", f"{result.rows:,} ({classes}, {result.unlabelled:,} unlabelled)"),
+        ("Features", f"{sum(result.features.values()):,} ({kinds})"),
+        ("Time", f"{result.seconds:.1f} s"),
+    ]
+    yield Grid(f"Wrote {result.output}", (), facts)
