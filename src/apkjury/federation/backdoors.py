@@ -5,11 +5,16 @@ client pads some of its malware with the features that most lower the shared mod
 trains the model to flag those rows as before. That works against a planted trigger, and needs no
 sight of any other client's update. Alone, it does not always remove the trigger.
 
-Where there are jurors, the coordinator also searches each client's model, and announces the worst
-triggers. Honest clients remove them in the next round. Jurors then find who did not.
+The coordinator also searches each client's model, and announces the worst triggers. Honest clients
+remove them in the next round, and any jurors then find who did not. In the last rounds, the weights
+of uncommon features may change only to remove a trigger, so that no attacker has the last move.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import starmap
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +22,7 @@ from scipy import sparse
 from apkjury.arrays import MALWARE, UNLABELLED, Bools, Floats, Ints, Sparse
 from apkjury.federation.messages import Train
 from apkjury.models.base import sigmoid
-from apkjury.models.network import Network
+from apkjury.models.network import Network, split_layers
 
 PADDING_SIZES, FEATURES_PER_STEP = (2, 4, 8, 8, 12), 2
 MAX_TRIGGERS, MAX_TRIGGER_SIZE, HIDDEN_LOGIT = 4, 8, -3.0
@@ -31,6 +36,8 @@ MAX_TARGET = 0.85
 # The slope that the search gives inactive units, so that it also finds a trigger whose features
 # do nothing until all are present.
 LEAK = np.float32(0.1)
+SEARCH_ROWS, GROUP_SIZES, MAX_GROUPED = 16, (4, 8), 192
+ROUNDS_PER_CLOSING = 6
 
 
 def padded_malware(
@@ -60,7 +67,7 @@ def pad(request: Train, rows: Sparse, rng: np.random.Generator) -> tuple[Sparse,
     assert uncommon is not None
     level, triggers = request.inputs.scaling.ceiling, request.triggers
     sums = rows @ first[:-1] + first[-1]
-    targets = np.minimum(sigmoid(_outputs_and_slopes(upper, sums)[0]), MAX_TARGET)
+    targets = np.minimum(sigmoid(_outputs(upper, sums)), MAX_TARGET)
     # A number beyond the triggers stands for a search.
     chosen = rng.integers(max(1, 2 * len(triggers)), size=len(sums))
     searched = np.flatnonzero(chosen >= len(triggers))
@@ -93,33 +100,86 @@ def _most_lowering(
     return np.nonzero(taken & ~present)
 
 
-def worst_triggers(
-    network: Network, updates: Iterable[Floats], malware: Floats, uncommon: Ints, level: float
-) -> tuple[Ints, ...]:
-    """The few sets of features that most lower the scores of this malware, in any of the models."""
-    depths: dict[tuple[int, ...], float] = {}
-    for update in updates:
-        first, *upper = network.with_parameters(network.parameters + update).layers
-        sums, trigger, enough = malware @ first[:-1] + first[-1], list[int](), MAX_TRIGGER_SIZE
+@dataclass(frozen=True, eq=False)
+class TriggerSearch:
+    """The coordinator's search for the features that most lower the scores of some malware."""
+
+    malware: Floats
+    """Synthetic rows that the shared model flags."""
+    uncommon: Ints
+    level: np.float32
+    """The input of a feature that is present."""
+
+    @classmethod
+    def of(cls, request: Train, malware_rates: Floats, rng: np.random.Generator) -> Self:
+        assert request.uncommon is not None
+        level = np.float32(request.inputs.scaling.ceiling)
+        rows = (rng.random((8 * SEARCH_ROWS, len(malware_rates))) < malware_rates) * level
+        return cls(rows[caught_first(request.network, rows)[:SEARCH_ROWS]], request.uncommon, level)
+
+    def worst(self, starts: Iterable[tuple[Network, list[int]]]) -> tuple[Ints, ...]:
+        """The few worst triggers that a greedy search finds, from these models and features."""
+        depths: dict[tuple[int, ...], float] = {}
+        for trigger, depth in starmap(self._extended, starts):
+            depths[trigger] = min(depths.get(trigger, np.inf), depth)
+        return tuple(map(np.array, sorted(depths, key=depths.__getitem__)[:MAX_TRIGGERS]))
+
+    def groups(self, network: Network, below: float) -> Iterator[list[int]]:
+        """Features that excite one hidden unit, or whose weights are alike, and that together
+        bring the mean logit below this.
+
+        A trigger's features may do nothing until all are present, so that no slope leads to them.
+        """
+        first, *upper = network.layers
+        sums, norms = self.malware @ first[:-1] + first[-1], np.linalg.norm(first, axis=1)
+        strongest = self.uncommon[np.argsort(-norms[self.uncommon])[:MAX_GROUPED]]
+        directions = first[strongest] / (norms[strongest, None] + 1e-30)
+        for affinity in (first[strongest].T, directions @ directions.T):
+            ranked = strongest[np.argsort(-affinity)]
+            for size in GROUP_SIZES:
+                added = self.level * first[ranked[:, :size]].sum(axis=1, keepdims=True)
+                depths = _outputs(upper, sums + added).mean(axis=1)
+                if depths.min() < below:
+                    yield ranked[depths.argmin(), :size].tolist()
+
+    def _extended(self, network: Network, start: list[int]) -> tuple[tuple[int, ...], float]:
+        """The trigger that grows from `start`, and the mean logit that it leaves."""
+        (first, *upper), trigger, enough = network.layers, start.copy(), MAX_TRIGGER_SIZE
+        sums = self.malware @ first[:-1] + first[-1] + self.level * first[trigger].sum(axis=0)
         penalty = np.full(network.sizes[0], np.inf, np.float32)
-        penalty[uncommon] = 0
-        outputs, slopes = _outputs_and_slopes(upper, sums)
-        while len(trigger) < min(MAX_TRIGGER_SIZE, len(uncommon)):
-            trigger.append(best := int((first[:-1] @ slopes.sum(axis=0) + penalty).argmin()))
-            penalty[best], sums = np.inf, sums + np.float32(level) * first[best]
+        penalty[self.uncommon], penalty[trigger] = 0, np.inf
+        while True:
             outputs, slopes = _outputs_and_slopes(upper, sums)
             # With further features, a model could tell this trigger from the one that was planted.
-            if np.median(outputs) < HIDDEN_LOGIT:
+            if trigger and 2 * (outputs < HIDDEN_LOGIT).sum() > len(outputs):
                 enough = min(enough, len(trigger))
-        key = tuple(sorted(trigger[:enough]))
-        depths[key] = min(depths.get(key, np.inf), float(outputs.mean()))
-    return tuple(np.array(each) for each in sorted(depths, key=depths.__getitem__)[:MAX_TRIGGERS])
+            if len(trigger) == min(MAX_TRIGGER_SIZE, len(self.uncommon)):
+                return tuple(sorted(trigger[:enough])), float(outputs.mean())
+            trigger.append(best := int((first[:-1] @ slopes.sum(axis=0) + penalty).argmin()))
+            penalty[best], sums = np.inf, sums + self.level * first[best]
+
+
+def is_closing(request: Train, rounds: int) -> bool:
+    """Whether this is one of the last rounds, which allow `only_repairs`."""
+    return rounds - request.round <= rounds // ROUNDS_PER_CLOSING
+
+
+def only_repairs(step: Floats, request: Train) -> Floats:
+    """The step, in which no uncommon feature changes but to raise a known trigger's score."""
+    network, step = request.network, step.copy()
+    changes = split_layers(step, network.sizes)[0]
+    known = np.concatenate([np.arange(0), *request.triggers])
+    raising = np.sign(reduce(np.matmul, (layer[:-1] for layer in network.layers[1:]))[:, 0])
+    repairs = np.maximum(changes[known] * raising, 0) * raising
+    changes[request.uncommon] = 0
+    changes[known] = repairs
+    return step
 
 
 def caught_first(network: Network, malware: Floats | Sparse) -> Ints:
     """The rows' numbers: the flagged ones in their order, and then the nearest misses."""
     first, *upper = network.layers
-    outputs, _ = _outputs_and_slopes(upper, malware @ first[:-1] + first[-1])
+    outputs = _outputs(upper, malware @ first[:-1] + first[-1])
     return np.argsort(-np.minimum(outputs, 0), kind="stable")
 
 
@@ -153,3 +213,9 @@ def _outputs_and_slopes(upper: Sequence[Floats], sums: Floats) -> tuple[Floats, 
     for layer, gate in zip(upper[::-1], gates[::-1], strict=True):
         slopes = slopes @ layer[:-1].T * gate
     return sums[:, 0], slopes
+
+
+def _outputs(upper: Sequence[Floats], sums: Floats) -> Floats:
+    for layer in upper:
+        sums = np.maximum(sums, 0) @ layer[:-1] + layer[-1]
+    return sums[..., 0]

@@ -3,9 +3,10 @@
 It knows the clients only through a `Cohort`, and validates every reply.
 """
 
+import dataclasses
 import time
 from collections.abc import Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from apkjury.detector import Detector
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature
 from apkjury.federation import validation
-from apkjury.federation.backdoors import caught_first, worst_triggers
+from apkjury.federation.backdoors import TriggerSearch, is_closing, only_repairs
 from apkjury.federation.client import train_locally
 from apkjury.federation.jurors import MIN_ROWS_PER_CLASS, synthetic_rows, vote
 from apkjury.federation.messages import NOISY_LEVELS, Cohort, Judge, Score, Train
@@ -47,7 +48,6 @@ from apkjury.training.run import initial_card
 
 MAX_JURORS = 15
 TRUSTED_ROWS_PER_CLASS = 256
-SEARCH_ROWS = 16
 NOISY_COLLAPSED_SHARE = 0.03
 # With privacy: the gain for which the threshold is moved, and far more than a histogram's noise.
 F1_GAIN, MAX_NOISE_PER_EPSILON = 0.01, 10_000
@@ -157,8 +157,12 @@ class Coordinator:
             trusted_update=self._trusted_update(request),
         )
         merged = self._strategy(state).merge(replies, state.strategy_state)
+        if request.uncommon is None or gradient_step is not None:
+            return clients, merged, ()
+        if is_closing(request, self._settings.rounds):
+            merged = dataclasses.replace(merged, step=only_repairs(merged.step, request))
         # The jury has now clipped the updates, so what it cut off cannot mislead the search.
-        return clients, merged, self._worst_triggers(state, replies)
+        return clients, merged, self._worst_triggers(state, replies, merged.step)
 
     def _trusted_update(self, request: Train) -> Floats | None:
         if self._trusted is None or not self._plan.strategy.needs_trusted:
@@ -170,17 +174,23 @@ class Coordinator:
         )
         return trained.parameters - request.network.parameters
 
-    def _worst_triggers(self, state: ServerState, replies: Round) -> tuple[Ints, ...]:
-        if not (replies.judge and state.profile) or state.uncommon is None:
-            return ()
-        level, rates = state.inputs.scaling.ceiling, state.profile.malware_rates
-        rng = stream(self._settings.seed, "triggers", len(state.rounds))
-        malware = (rng.random((8 * SEARCH_ROWS, len(rates))) < rates) * np.float32(level)
-        malware = malware[caught_first(state.network, malware)[:SEARCH_ROWS]]
+    def _worst_triggers(self, state: ServerState, replies: Round, step: Floats) -> tuple[Ints, ...]:
+        request, shared = replies.request, state.network
+        assert request
+        assert state.profile
+        rng = stream(self._settings.seed, "triggers", request.round)
+        search = TriggerSearch.of(request, state.profile.malware_rates, rng)
+        merged = shared.with_parameters(shared.parameters + step)
+        # Honest models have mild groups too. Removing those costs accuracy, which is worth it only
+        # where no juror can find the attacker.
+        groups = ((merged, each) for each in search.groups(merged, 0 if replies.judge else np.inf))
+        if is_closing(request, self._settings.rounds):
+            return search.worst(groups)
         # Those who are shut out could otherwise fill the list with decoys.
         shut_out = self._plan.strategy.shut_out(state.strategy_state)
         updates = compress(replies.updates, [client not in shut_out for client in replies.clients])
-        return worst_triggers(state.network, updates, malware, state.uncommon, level)
+        models = (shared.with_parameters(shared.parameters + each) for each in updates)
+        return search.worst(chain(groups, ((model, []) for model in models)))
 
     def score_histogram(
         self, state: ServerState, rows: Literal["validation", "test"], threshold: float = 0.5
