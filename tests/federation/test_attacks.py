@@ -7,10 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
+from scipy.special import logit
 
 import apkjury
 from apkjury import Attack, Attacker, AttackRound, Backdoor, UserError, simulate
 from apkjury.federation.attacks.standard import attack_named
+from apkjury.federation.backdoors import TriggerSearch
+from apkjury.models.network import Network
 
 SAMPLE = apkjury.synthetic_sample(1500)
 QUICK = {"hidden": (8,), "rounds": 3, "rate": 0.01, "clients": 4}
@@ -34,6 +37,47 @@ def test_the_default_removes_a_backdoor_that_fedavg_learns(size):
     assert len(default.trigger) == size
     dropped = [bool(rounds) for rounds in default.dropped_rounds()]
     assert dropped == [bool(client.fault) for client in default.clients]
+
+
+class LastMove(Attack):
+    """In the last round, makes some of the quiet features lower the score as far as it can."""
+
+    def trigger(self, table, rng):
+        return [table.names.index(f"quiet{number}") for number in range(8)]
+
+    def instruct(self, request, attacker):
+        return request
+
+    def tamper(self, updates, view):
+        if view.request.round < 5:
+            return updates
+        change = view.request.network.with_parameters(updates[0])
+        inputs = np.isin(view.request.inputs.columns, view.attackers[0].trigger)
+        change.layers[0][:-1][inputs] = -0.3 * np.sign(view.request.network.layers[1][:-1, 0])
+        return change.parameters
+
+
+def test_a_last_move_does_not_lower_the_scores_of_malware_with_the_trigger():
+    table = with_uncommon_features(2000)
+    malware, attack = np.flatnonzero(table.labels), LastMove()
+    marked = apkjury.with_trigger(table, malware, attack.trigger(table, None)).take(malware)
+    options = {"hidden": (16,), "rounds": 6, "rate": 0.01, "jurors": "none"}
+    clean = simulate(table, **options).detector.score(marked)
+    attacked = simulate(table, fault=attack, faulty=3, **options).detector.score(marked)
+    assert np.median(logit(clean) - logit(attacked)) < 0.3
+
+
+def test_the_search_finds_a_trigger_that_no_slope_leads_to():
+    rng = np.random.default_rng(0)
+    network = Network.initial((40, 16, 1), rng)
+    (first, last), planted = network.layers, [3, 11, 20, 37]
+    first[:, :2], last[-1] = 0, 3
+    # The second unit never fires. Its opposite, larger effect turns the slopes round.
+    first[planted, :2], first[-1, :2], last[:2, 0] = 1, (-3.1, -4.3), (-20, 30)
+    search = TriggerSearch(np.zeros((4, 40), np.float32), np.arange(40), np.float32(1))
+    assert not set(planted) & set(search.worst([(network, [])])[0])
+    groups = [(network, each) for each in search.groups(network, below=0)]
+    assert search.worst(groups)[0].tolist() == planted
 
 
 def test_a_distributed_backdoor_gives_each_attacker_a_part():

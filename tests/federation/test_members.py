@@ -56,6 +56,18 @@ def test_honest_unlike_sites_keep_their_weight_and_can_score_their_tables(jurors
     assert all(apkjury.evaluate(table, run.detector).metrics.auc > 0.93 for table in tables)
 
 
+def test_a_site_of_flags_among_sites_of_counts_is_not_shut_out():
+    tables = [apkjury.synthetic_sample(1500, site) for site in range(3)]
+    for site, table in enumerate(tables[:2]):
+        counts = np.random.default_rng(site).integers(1, 50, table.values.shape)
+        tables[site] = apkjury.table_from(
+            table.values.toarray() * counts, table.labels, table.names
+        )
+    run = simulate(*tables, partition="tables", hidden=(16,), rounds=8, rate=0.01)
+    assert not any(run.result.dropped_rounds())
+    assert all(apkjury.evaluate(table, run.detector).metrics.auc > 0.93 for table in tables)
+
+
 def test_small_sites_gain_from_the_personal_detector():
     result = simulate(SAMPLE, clients=12, hidden=(16,), rate=0.01, baselines=True).result
     alone, personal = np.mean([(c.alone.f1, c.personal.f1) for c in result.clients], axis=0)

@@ -260,9 +260,10 @@ def prepare(
             {c: each.keep(columns) for c, each in by_client.items()}, size, statistics
         )
     fired = np.zeros((size, 3, len(columns)), np.int32)
+    is_flag = np.zeros((size, len(columns)), bool)
     for client, each in by_client.items():
-        fired[client] = each.fired[:, columns]
-    profile = _profile(client_rows, fired, plan)
+        fired[client], is_flag[client] = each.fired[:, columns], each.is_flag[columns]
+    profile = _profile(client_rows, fired, is_flag, plan)
     if profile and profile.split_by_class:
         notes.append(
             "The malware and the benign apps are at different clients, so the clients sent "
@@ -305,10 +306,10 @@ def _without_partial_kinds(
     return columns, notes
 
 
-def _profile(client_rows: Ints, fired: Ints, plan: Plan) -> Profile | None:
+def _profile(client_rows: Ints, fired: Ints, is_flag: Bools, plan: Plan) -> Profile | None:
     if not plan.strategy.adapts or plan.settings.recipe == "paper":
         return None
-    profile = profile_of(client_rows, fired)
+    profile = profile_of(client_rows, fired, is_flag)
     if own_model_named(plan.settings.model):
         return replace(profile, uncommon=np.arange(0), split_by_class=False)
     # The search for triggers follows the slopes of a ReLU network.

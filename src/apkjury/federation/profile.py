@@ -37,11 +37,12 @@ class Profile(msgspec.Struct, frozen=True):
     """Whether the malware and the benign apps are at different clients."""
 
 
-def profile_of(client_rows: Ints, fired: Ints) -> Profile:
-    """`client_rows` is clients x classes, and `fired` is clients x classes x features."""
+def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools) -> Profile:
+    """From clients x classes, clients x classes x features, and clients x features."""
     class_rows, share = client_rows[:, :UNLABELLED], malware_share(client_rows)
     prevalence = (fired.sum(axis=1) / np.maximum(client_rows.sum(axis=1), 1)[:, None]).astype("f4")
-    unlike = _unlike(prevalence)
+    # A model reads a 0/1 feature quite differently from a count of the same thing.
+    unlike = _unlike(np.hstack([prevalence * is_flag, prevalence * ~is_flag]))
     has_majority = (prevalence.any(axis=1) & ~unlike).any()
     counted = ~unlike if has_majority else unlike
     benign, malware = (
