@@ -79,12 +79,13 @@ def counts():
 
     def f1_scores(seed):
         runs = [train(earlier, seed=seed, model=name) for name in ("auto", "trees", "mlp")]
+        runs.append(train(earlier, seed=seed, fpr=0.01))
         booster = peer_booster(earlier.take(runs[0].split.train), seed)
         theirs = peer_metrics(booster, line_up(later, earlier.features))
         return [*(evaluate(later, run.detector).metrics.f1 for run in runs), theirs.f1]
 
     means = 100 * np.mean([f1_scores(seed) for seed in range(301, 306)], axis=0)
-    columns = "`train`", "`--model trees`", "`--model mlp`", "LightGBM"
+    columns = "`train`", "`--model trees`", "`--model mlp`", "`--fpr 0.01`", "LightGBM"
     print_table("F1 on 2020's raw counts, trained on 2019's", columns, [means.round(1)])
 
 

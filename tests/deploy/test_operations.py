@@ -25,6 +25,7 @@ from apkjury.deploy.app_keys import app_keys
 from apkjury.deploy.enrolment import load_identity
 from apkjury.deploy.growth import GrowingTable
 from apkjury.deploy.ledger import Ledger
+from apkjury.deploy.rounds import Checkpoint
 from apkjury.federation.settings import FederationSettings
 from apkjury.files import sha256_of
 
@@ -167,6 +168,9 @@ def test_files_of_format_2_still_open(stage):
     growing = GrowingTable(table, terms, copy / "throwaway.invite.split")
     aside = growing.split(growing.keys, table, settings, 0.2, "test").aside
     assert aside.tolist() == [12, 14, 18, 21, 25, 26, 27, 29, 30, 38, 49, 51]
+    checkpoint = Checkpoint.load(copy / "checkpoint")
+    assert checkpoint.trainers == set("abc") and len(checkpoint.state.rounds) == 2
+    assert checkpoint.state.profile and checkpoint.state.network.parameters.any()
 
 
 def test_the_systemd_units_are_valid_and_their_commands_run_for_two_weeks(stage, monkeypatch):

@@ -320,3 +320,14 @@ def test_the_detector_of_two_sites_has_no_number_to_subtract_ones_own_from(stage
     assert run.result.metrics.rows and card.metrics is None and card.sources[0].rows == 0
     assert np.isin(run.detector.prevalence, (0, 1)).all()
     assert apkjury.evaluate(tables["b"], run.detector).coverage > 0.9
+
+
+def test_a_site_of_flags_beside_sites_of_counts_keeps_its_weight(stage):
+    stage.found("abc")
+    tables = {name: apkjury.synthetic_sample(400, seed=seed) for seed, name in enumerate("abc")}
+    for name in "ab":
+        cells = tables[name].values.toarray()
+        cells *= np.random.default_rng(0).integers(1, 50, cells.shape)
+        tables[name] = apkjury.table_from(cells, tables[name].labels, tables[name].names)
+    run, _ = stage.run({name: {"table": t} for name, t in tables.items()}, features=tables["c"])
+    assert run.detector.high.max() == 1 and not any(each.discounted for each in run.result.rounds)

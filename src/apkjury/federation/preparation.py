@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from apkjury.arrays import BENIGN, UNLABELLED, Bools, Floats, Ints
 from apkjury.errors import require
+from apkjury.features.coding import Cells, Ranges, means_presence, reduced_to_flags
 from apkjury.features.feature import Feature
 from apkjury.features.kinds import KINDS
 from apkjury.federation import validation
@@ -254,6 +255,8 @@ def prepare(
             f"In {len(cut):,} features, such as {features[cut[0]].spelling}, some clients' values "
             "lay far beyond the others' and were limited."
         )
+    statistics, more_notes = _in_one_coding(features, statistics, list(by_client.values()))
+    notes += more_notes
     statistics, rates = statistics.keep(columns), None
     if settings.jurors == "counts":
         rates = firing_rates(
@@ -263,7 +266,7 @@ def prepare(
     is_flag = np.zeros((size, len(columns)), bool)
     for client, each in by_client.items():
         fired[client], is_flag[client] = each.fired[:, columns], each.is_flag[columns]
-    profile = _profile(client_rows, fired, is_flag, plan)
+    profile = _profile(client_rows, fired, is_flag | statistics.is_flag, plan)
     if profile and profile.split_by_class:
         notes.append(
             "The malware and the benign apps are at different clients, so the clients sent "
@@ -304,6 +307,27 @@ def _without_partial_kinds(
                 "model would learn which client a row is from."
             )
     return columns, notes
+
+
+def _in_one_coding(
+    features: Sequence[Feature], merged: FeatureStatistics, clients: Sequence[FeatureStatistics]
+) -> tuple[FeatureStatistics, list[str]]:
+    """Where one client has only 0 and 1, the others' counts end at 1, as in a pool of tables."""
+    usual = Ranges(merged.low, merged.high, merged.prevalence)
+    if not usual.is_amount.any():
+        return merged, []
+    mixed = np.zeros(len(features), bool)
+    for each in (each for each in clients if not each.noisy):
+        ranges, amounts = Ranges(each.low, each.high, each.prevalence), (~each.is_flag).astype(int)
+        given = Cells(ranges, each.fired.sum(axis=0), amounts, amounts)
+        mixed |= each.is_flag & reduced_to_flags(features, usual, given).any()
+    mixed &= means_presence(features) & (merged.low >= 0) & (merged.high > 1)
+    note = (
+        f"Some clients have counts of {counted(int(mixed.sum()), 'feature')}, and others only 0 "
+        "and 1. Every count above 0 was taken as 1."
+    )
+    high = np.where(mixed, np.float32(1), merged.high)
+    return replace(merged, low=merged.low * ~mixed, high=high), [note] * int(mixed.any())
 
 
 def _profile(client_rows: Ints, fired: Ints, is_flag: Bools, plan: Plan) -> Profile | None:
