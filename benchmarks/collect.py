@@ -33,7 +33,8 @@ def run_part(name: str, output: Path) -> bool:
 
 def main(output: Path, names: list[str]) -> None:
     output.write_text(f"# Benchmarks of apkjury {version('apkjury')}\n")
-    run_process([*APKJURY, "simulate", "--rounds=1"])  # A new install compiles first.
+    for command in ("simulate", "train"):  # A new install compiles on first use.
+        run_process([*APKJURY, command, "malgenome"])
     failed = [name for name in names if not run_part(name, output)]
     print(f"The tables are in {output}.")
     if failed:
