@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+EXTRAS := cluster,deploy,export,privacy,web
 
 PEERS := .venv-peers
 ROUGH := .venv-rough
 BENCHMARKS := tables apps inspecting web signatures bundled default_verdict growth large_tables speed drift selection studies cluster reports deploy weekly privacy accuracy trees strategies adaptive_attacks workflows
 # Each is a file of benchmarks/, or FILE:PART.
-QUICK := apps:cpu apps:startup apps:batches inspecting:one growth:score_usual trees:speed speed:drebin \
-	deploy:empty_round deploy:secure_rounds deploy:many_sites deploy:membership workflows
+QUICK := apps:cpu apps:batches inspecting:one growth:score_usual trees:speed speed:drebin \
+	deploy:empty_round deploy:secure_rounds workflows
 WHEEL := build/wheel
 
 APKJURY_PEERS ?= $(abspath $(PEERS))/bin/python
@@ -43,7 +44,7 @@ bench-quick: export PYTHONPATH :=
 bench-quick: $(OWN_PEERS)
 	$(PYTHON) -m venv --clear $(WHEEL)
 	$(WHEEL)/bin/pip wheel --quiet --no-deps --wheel-dir $(WHEEL) .
-	$(WHEEL)/bin/pip install --quiet "$$(echo $(WHEEL)/apkjury-*.whl)[deploy,export]"
+	$(WHEEL)/bin/pip install --quiet "$$(echo $(WHEEL)/apkjury-*.whl)[$(EXTRAS)]"
 	$(WHEEL)/bin/python benchmarks/real_apps.py >/dev/null
 	$(WHEEL)/bin/python benchmarks/collect.py build/bench-quick.md $(QUICK)
 
@@ -66,5 +67,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev,cluster,deploy,export,privacy,web]'
+	$(BIN)/pip install --quiet --editable '.[dev,$(EXTRAS)]'
 	touch $@ $(VENV)/.installed

@@ -19,7 +19,7 @@ def run_part(name: str, output: Path) -> bool:
     file, _, part = name.partition(":")
     command, start = [sys.executable, HERE / f"{file}.py", *part.split()], time.perf_counter()
     with output.open("a") as tables:
-        print(f"\n## {file}.py {part}", file=tables, flush=True)
+        print(f"\n## {name}", file=tables, flush=True)
         run = subprocess.run(command, stdout=tables, stderr=subprocess.PIPE, text=True)
         ending = (
             f"{'FAILED after' if run.returncode else 'Took'} {time.perf_counter() - start:.0f} s."

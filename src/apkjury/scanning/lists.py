@@ -108,11 +108,9 @@ def _stix_entry(path: str, value: str) -> tuple[str, str] | None:
         return "package", value
     if path.startswith("file:hashes.") and len(digest) in _ALGORITHMS:
         return "file", digest
-    return (
-        ("certificate", digest)
-        if path.startswith("app:cert.") and len(digest) in (40, 64)
-        else None
-    )
+    if path.startswith("app:cert.") and len(digest) in (40, 64):
+        return "certificate", digest
+    return None
 
 
 class Indicators:
