@@ -58,15 +58,6 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
-def defer_numpy_tools() -> None:
-    """For a command, before it imports SciPy, which would spend 0.06 s to load these unused."""
-    import lazy_loader
-    import numpy
-
-    for name in {"f2py", "testing"} - vars(numpy).keys():
-        setattr(numpy, name, lazy_loader.load(f"numpy.{name}", suppress_warning=True))
-
-
 def spare_blas_threads() -> None:
     """For a command, before it imports NumPy: idle BLAS threads spin, and these need none."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -9,7 +9,7 @@ import apkjury
 from apkjury.cli.options import Data, DetectorOutput, Json, PooledData, Report, add_command
 from apkjury.cli.output import check_outputs, report_and_show, save_detector, say, show
 from apkjury.cli.progress import progress_bars
-from apkjury.cores import defer_numpy_tools, spare_blas_threads
+from apkjury.cores import spare_blas_threads
 from apkjury.errors import require
 from apkjury.selection.settings import SELECT
 from apkjury.training.settings import EVALUATE, PREDICT, TRAIN
@@ -58,7 +58,6 @@ def evaluate(
     Example: apkjury evaluate apps.parquet --detector detector.safetensors
     """
     spare_blas_threads()
-    defer_numpy_tools()
     if changed:
         from apkjury.tables.write import check_table_path, write_frame
         from apkjury.training.comparing import changed_frame
@@ -92,7 +91,6 @@ def predict(
     Example: apkjury predict apps.parquet -o scores.csv
     """
     spare_blas_threads()
-    defer_numpy_tools()
     from apkjury.tables.write import check_table_path, write_frame
 
     if output:
@@ -127,7 +125,6 @@ def select(
 
     Example: apkjury select drebin --method chi-squared --top 20
     """
-    defer_numpy_tools()
     from apkjury.tables.write import check_table_path
 
     if output:
