@@ -1,11 +1,9 @@
 """The default federation against attacks and unlike members: docs/measurements/federation.md.
 
-All parts take about 6 minutes of one core, and an interrupted run resumes. For tighter figures,
-widen `SEEDS` and the grids below.
+All parts take about an hour of one core. An interrupted run of the faults resumes.
 """
 
 from functools import cache
-from statistics import fmean
 
 import numpy as np
 from measure import WORK, print_table, run_parts
@@ -20,12 +18,15 @@ from apkjury.seeds import stream
 from apkjury.studies.runs import Run, run_all
 from apkjury.studies.strategies import outcome
 
-# No constant of the rule was chosen on these.
-SEEDS = range(501, 504)
+# No constant of the rule was chosen on any seed in this file.
+SEEDS = range(601, 604)
 SMALL, LARGE = ("drebin", "naticusdroid"), ("kronodroid", "md46k")
 SKEWED = "dirichlet:0.5"
-# Features, attackers of ten, and the least share of the rows that each feature occurs in.
-TRIGGERS = (2, 3, 0.0), (8, 3, 0.02), (4, 1, 0.02), (1, 3, 0.02)
+TRIGGER_SIZES = 1, 2, 4, 8
+EIGHT_FAULTS = (
+    *("label-flip", "label-noise", "hide-malware", "backdoor"),
+    *("sign-flip", "noise", "little-is-enough", "nan"),
+)
 table_named = cache(load_table)
 
 
@@ -39,63 +40,93 @@ def results(name, seeds, **options):
     return run_all(runs, resume=WORK / "runs", threads=1)
 
 
-def hidden(name, seed, trigger, **options):
-    """What a trigger hides without an attacker, and with."""
-    (size, faulty, least), table = trigger, table_named(name)
+def hidden(name, seed, size, attackers, **options):
+    """What a trigger hides without an attacker, and with each number of attackers."""
+    table, least = table_named(name), 0.02 * (seed % 2)
     shares = np.bincount(table.values.indices, minlength=len(table.features)) / len(table)
     eligible = np.flatnonzero((shares > max(least, 5 / len(table))) & (shares <= 0.1))
     columns = stream(seed, "benchmark trigger", size).choice(eligible, size, replace=False)
     attack = Backdoor(features=[table.features[column].spelling for column in columns])
-    attacked = simulate(table, seed=seed, threads=1, fault=attack, faulty=faulty, **options)
     clean = default_run(name, seed, **options)
-    natural = backdoor_success(clean.detector, table.take(clean.split.test), columns)
-    return f"{percent(natural, 1)} / {percent(attacked.result.backdoor_success, 1)}"
-
-
-def backdoor_table(title, cases):
-    columns = [f"{size} features, {faulty} of 10" for size, faulty, _ in TRIGGERS]
-    rows = (
-        (
-            *(name, ", ".join(f"{key} {value}" for key, value in options.items()), seed),
-            *(hidden(name, seed, t, **options) if t in chosen else "not run" for t in TRIGGERS),
-        )
-        for name, seed, chosen, options in cases
-    )
-    print_table(title, ("Table", "Options", "Seed", *columns), rows)
+    figures = [backdoor_success(clean.detector, table.take(clean.split.test), columns)]
+    for faulty in attackers:
+        attacked = simulate(table, seed=seed, threads=1, fault=attack, faulty=faulty, **options)
+        figures.append(attacked.result.backdoor_success)
+    return " / ".join(percent(figure, 1) for figure in figures)
 
 
 def backdoors():
-    seeds = dict(zip(("clients", "counts"), SEEDS, strict=False))
-    cases = (("drebin", seed, TRIGGERS, {"jurors": jurors}) for jurors, seed in seeds.items())
-    backdoor_table("Hidden malware, in percent: without / with attackers", cases)
+    def row(name, jurors, seed):
+        cells = (hidden(name, seed, size, (1, 3), jurors=jurors) for size in TRIGGER_SIZES)
+        return name, jurors, *cells
+
+    seeds = {"clients": SEEDS[0], "counts": SEEDS[1]}
+    rows = (row(name, *each) for name in SMALL + LARGE for each in seeds.items())
+    columns = "Table", "Jurors", *(f"Trigger of {size}" for size in TRIGGER_SIZES)
+    print_table("Hidden malware, in percent, with 0 / 1 / 3 attackers", columns, rows)
 
 
 def other_backdoors():
-    cases = [
-        ("naticusdroid", SEEDS[0], {"jurors": "clients"}),
-        ("kronodroid", SEEDS[0], {"jurors": "clients"}),
-        ("md46k", SEEDS[0], {"jurors": "clients"}),
-        ("drebin", SEEDS[2], {"jurors": "none"}),
-        ("drebin", SEEDS[2], {"strategy": "fedavg"}),
-    ]
-    hardest = TRIGGERS[1:2]
-    backdoor_table("The same, elsewhere", ((*case[:2], hardest, case[2]) for case in cases))
+    cases = {
+        f"`--partition {SKEWED}`": {"partition": SKEWED},
+        "`--epsilon 3`": {"epsilon": 3},
+        "`--jurors none`": {"jurors": "none"},
+        "`--secure`": {"secure": True},
+        "`--strategy fedavg`": {"strategy": "fedavg"},
+    }
+    rows = (
+        (title, *(hidden(name, seed, 8, (3,), **options) for name in SMALL for seed in SEEDS[:2]))
+        for title, options in cases.items()
+    )
+    columns = "Options", *(f"{name}, {seed}" for name in SMALL for seed in SEEDS[:2])
+    print_table("A trigger of 8, with 0 / 3 attackers", columns, rows)
+
+
+def fault_table(names, seeds, faults, partitions=("iid", SKEWED), faulty=3, **options):
+    def row(name, partition):
+        same = {"partition": partition, "clients": options.get("clients", 10)}
+        baseline = results(name, seeds, strategy="fedavg", **same)
+        clean = outcome(results(name, seeds, **options | same), baseline)
+        found = {
+            fault: outcome(
+                results(name, seeds, fault=fault, faulty=faulty, **options | same), baseline
+            )
+            for fault in faults
+        }
+        worst = min(found.values(), key=lambda each: each.change)
+        margin = worst.change_interval[1] - worst.change
+        hides = [each.backdoor_success for each in found.values() if each.backdoor_success]
+        return (
+            *(name, partition, percent(clean.mean_accuracy - clean.change), points(clean.change)),
+            percent(clean.shut_out, 0),
+            f"{points(worst.change)} ± {percent(margin)} (`{worst.fault}`)",
+            percent(max(hides, default=0), 1),
+        )
+
+    columns = "Table", "Shards", "FedAvg", "No attack", "Shut out", "Worst attack", "Hidden"
+    rows = (row(name, partition) for name in names for partition in partitions)
+    print_table(f"Accuracy against FedAvg, seeds {seeds[0]} to {seeds[-1]}", columns, rows)
 
 
 def faults():
-    cases = [("drebin", SKEWED)]
+    fault_table(SMALL, range(201, 206), EIGHT_FAULTS)
 
-    def cell(name, partition, fault):
-        attack = {"fault": fault, "faulty": 3} if fault else {}
-        baseline = results(name, SEEDS[:1], partition=partition, strategy="fedavg")
-        found = outcome(results(name, SEEDS[:1], partition=partition, **attack), baseline)
-        fedavg = "" if fault else f" (FedAvg {percent(found.mean_accuracy - found.change)})"
-        success = found.backdoor_success
-        return points(found.change) + fedavg + ("" if success is None else f" ({success:.1%})")
 
-    named = [None, *(name for name in ATTACKS if name != "multi-backdoor")]
-    rows = ((fault or "none", *(cell(*case, fault) for case in cases)) for fault in named)
-    print_table("Accuracy against FedAvg", ("Fault", *map(", ".join, cases)), rows)
+def faults_counts():
+    fault_table(SMALL, range(301, 306), EIGHT_FAULTS, [SKEWED], jurors="counts")
+
+
+def faults_large():
+    fault_table(LARGE[:1], range(201, 203), EIGHT_FAULTS, [SKEWED])
+
+
+def faults_three_clients():
+    fault_table(SMALL[:1], range(201, 206), EIGHT_FAULTS, faulty=1, clients=3)
+
+
+def other_faults():
+    others = [name for name in ATTACKS if name not in EIGHT_FAULTS]
+    fault_table(SMALL[:1], range(201, 206), others, [SKEWED])
 
 
 def vendor_and_stores(table, clients, rng):
@@ -156,11 +187,11 @@ def small_sites():
 
 def private():
     options = {"epsilon": 3, "partition": SKEWED}
-    clean = results("drebin", SEEDS[:2], **options)
-    flipped = results("drebin", SEEDS[:2], fault="label-flip", faulty=3, **options)
+    clean = results("drebin", SEEDS, **options)
+    flipped = results("drebin", SEEDS, fault="label-flip", faulty=3, **options)
     accuracies = (
         (seed, *(percent(run.metrics.accuracy) for run in runs))
-        for seed, *runs in zip(SEEDS[:2], clean, flipped, strict=True)
+        for seed, *runs in zip(SEEDS, clean, flipped, strict=True)
     )
     print_table("Drebin, epsilon 3", ("Seed", "No attack", "3 of 10 flip labels"), accuracies)
     runs = {
@@ -175,20 +206,8 @@ def private():
     print_table("md46k", ("Run", "Recall", "False alarms", "Recall at 1%", "AUC"), rows)
 
 
-def no_attack():
-    def row(name):
-        seeds = SEEDS if name == "malgenome" else SEEDS[:1]
-        runs = [default_run(name, seed, jurors="clients").result for seed in seeds]
-        figures = "accuracy", "recall_at_1pct_fpr", "recall_at_0_1pct_fpr"
-        values = ([getattr(run.metrics, figure) for run in runs] for figure in figures)
-        dropped = sum(bool(rounds) for run in runs for rounds in run.dropped_rounds())
-        return name, *(percent(None if None in each else fmean(each)) for each in values), dropped
-
-    columns = "Table", "Accuracy", "Recall at 1%", "Recall at 0.1%", "Clients ever dropped"
-    print_table("No attack", columns, map(row, (*SMALL, *LARGE, "malgenome")))
-
-
 if __name__ == "__main__":
     run_parts(
-        *(backdoors, other_backdoors, no_attack, faults, unlike, one_class, private, small_sites)
+        *(backdoors, other_backdoors, unlike, one_class, private, small_sites),
+        *(faults, faults_counts, faults_large, faults_three_clients, other_faults),
     )
