@@ -66,6 +66,15 @@ def backdoors():
     print_table("Hidden malware, in percent, with 0 / 1 / 3 attackers", columns, rows)
 
 
+def rare_malware():
+    """In md46k a run detects only about 200 malware rows, so single figures vary widely."""
+    rows = (
+        (seed, *(hidden("md46k", seed, size, (1, 3), jurors="counts") for size in (1, 2)))
+        for seed in range(603, 607)
+    )
+    print_table("md46k, with 0 / 1 / 3 attackers", ("Seed", "Trigger of 1", "Trigger of 2"), rows)
+
+
 def other_backdoors():
     cases = {
         f"`--partition {SKEWED}`": {"partition": SKEWED},
@@ -159,7 +168,7 @@ def unlike():
     def f1s(detector):
         lined = (line_up(rows, detector.features) for rows in test)
         flags = ((detector.score(rows.values) > detector.threshold, rows.labels) for rows in lined)
-        return [percent(2 * (f & (y == 1)).sum() / (f.sum() + y.sum()), 1) for f, y in flags]
+        return [percent(2 * (f & (y == 1)).sum() / (f.sum() + y.sum())) for f, y in flags]
 
     def rows():
         yield "shared", *f1s(run.detector)
@@ -187,13 +196,12 @@ def small_sites():
 
 def private():
     options = {"epsilon": 3, "partition": SKEWED}
-    clean = results("drebin", SEEDS, **options)
-    flipped = results("drebin", SEEDS, fault="label-flip", faulty=3, **options)
-    accuracies = (
-        (seed, *(percent(run.metrics.accuracy) for run in runs))
-        for seed, *runs in zip(SEEDS, clean, flipped, strict=True)
-    )
-    print_table("Drebin, epsilon 3", ("Seed", "No attack", "3 of 10 flip labels"), accuracies)
+    seeds = range(611, 621)
+    clean = results("drebin", seeds, **options)
+    flipped = results("drebin", seeds, fault="label-flip", faulty=3, **options)
+    before, after = (np.array([run.metrics.accuracy for run in runs]) for runs in (clean, flipped))
+    figures = percent(before.mean()), percent(after.mean()), *map(points, np.sort(after - before))
+    print("Drebin, epsilon 3: no attack, flipped labels, and each seed's change:", *figures)
     runs = {
         "plain": default_run("md46k", SEEDS[0], jurors="clients"),
         "epsilon 3": default_run("md46k", SEEDS[0], epsilon=3),
@@ -208,6 +216,6 @@ def private():
 
 if __name__ == "__main__":
     run_parts(
-        *(backdoors, other_backdoors, unlike, one_class, private, small_sites),
+        *(backdoors, rare_malware, other_backdoors, unlike, one_class, private, small_sites),
         *(faults, faults_counts, faults_large, faults_three_clients, other_faults),
     )

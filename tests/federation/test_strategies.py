@@ -166,3 +166,12 @@ def test_fltrust_weighs_by_cosine_and_rescales():
     assert merged.weights == pytest.approx(np.array([1, 0.6, 0]) / 1.6)
     assert merged.step == pytest.approx((np.array([2, 0]) + 0.6 * np.array([1.2, 1.6])) / 1.6)
     assert list(merged.discounted) == [2]
+
+
+@pytest.mark.parametrize("benign_jurors", [2, 4])
+def test_votes_on_malware_alone_do_not_favour_a_model_that_flags_everything(benign_jurors):
+    # Of two sound models, one that flags everything, and the shared one: (benign, malware) loss.
+    votes = np.tile([[0.5, 0.5], [0.5, 0.5], [2.3, 0.1], [0.69, 0.69]], (10, 1, 1))
+    votes[benign_jurors:, :, 0] = np.nan
+    weights = merge("jury", np.ones((3, 2)), votes=votes).weights
+    assert weights == pytest.approx([1 / 3] * 3 if benign_jurors == 2 else [0.5, 0.5, 0], abs=0.01)

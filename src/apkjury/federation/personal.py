@@ -30,6 +30,8 @@ from apkjury.training.splits import split_rows
 from apkjury.training.train import learn
 
 VALIDATION_SHARE = 0.2
+# Twice that of `train --from`: a member's apps can be far from what the shared detector knows.
+RATE = 0.2
 # The threshold moves only for a gain in F1 that this many rows of each class can show.
 MIN_CLASS_ROWS, F1_GAIN = 50, 0.02
 OWN_ROWS = "It was adapted to one member's apps, and its figures are for those."
@@ -119,7 +121,7 @@ def _adapted(
         )
         return shared, [note]
     on_all_rows = msgspec.structs.replace(_at_random(settings), fpr=None, holdout=0.0)
-    detector = learn_further(table, shared, on_all_rows, silent)[0]
+    detector = learn_further(table, shared, on_all_rows, silent, RATE)[0]
     threshold, notes = detector.threshold, list[str]()
     if not settings.threshold and VALIDATION_SHARE * counts.min() >= MIN_CLASS_ROWS:
         threshold, notes = _own_threshold(shared, table, settings, on_all_rows)
@@ -139,7 +141,7 @@ def _own_threshold(
 ) -> tuple[float, list[str]]:
     """Chosen with a second detector, on rows that this one did not learn from."""
     split = split_rows(table, _at_random(settings), VALIDATION_SHARE, "validation")
-    trial = learn_further(table.take(split.kept), shared, on_all_rows, silent)[0]
+    trial = learn_further(table.take(split.kept), shared, on_all_rows, silent, RATE)[0]
     validation, levels = table.take(split.aside), histogram_levels(shared.threshold)
     histogram = ScoreHistogram.of(own_scores(validation, trial), validation.labels, levels)
     if not settings.fpr:

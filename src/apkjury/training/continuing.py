@@ -114,7 +114,7 @@ def beside_old_features(table: Table, old: Detector, settings: TrainSettings) ->
 
 
 def learn_further(
-    table: Table, old: Detector, settings: TrainSettings, progress: Progress
+    table: Table, old: Detector, settings: TrainSettings, progress: Progress, rate: float = RATE
 ) -> tuple[Detector, int]:
     split = split_rows(table, settings, settings.validation_share(), "validation")
     validation = table.take(split.aside)
@@ -124,7 +124,8 @@ def learn_further(
     candidates, notes = _new_candidates(table, statistics, width, settings)
     columns = np.append(np.arange(width), candidates)
     values = table.values[:, columns]
-    forest = _correction(values, table.labels, statistics.keep(candidates), old, settings, progress)
+    new = statistics.keep(candidates)
+    forest = _correction(values, table.labels, new, old, settings.seed, rate, progress)
 
     # Only the new features that a tree asks about join the detector.
     used = np.union1d(np.arange(width), forest.features)
@@ -174,11 +175,12 @@ def _correction(
     labels: Ints,
     new_features: FeatureStatistics,
     old: Detector,
-    settings: TrainSettings,
+    seed: int,
+    rate: float,
     progress: Progress,
 ) -> Forest:
     """Trees that move the old scores towards the new labels, and leave synthetic old rows alone."""
-    rng, own = stream(settings.seed, "replay"), values[:, : len(old.features)]
+    rng, own = stream(seed, "replay"), values[:, : len(old.features)]
     count = int(np.clip(len(labels), *REPLAY_ROWS))
     replayed = replay_rows(old, count, rng, own).values
     # Old apps may have a new feature too. Were it always 0 here, one that every app has would
@@ -198,13 +200,13 @@ def _correction(
     weights[len(labels) :][resembling(replayed, own[is_wrong], old)] = 0
     leaves = int(np.clip(len(labels) // ROWS_PER_LEAF, *LEAVES))
     # The old model may be sure and wrong, where the loss is flat. An L2 penalty keeps steps sound.
-    tuning = {"num_leaves": leaves, "learning_rate": RATE, "lambda_l2": 1, "max_delta_step": 4}
+    tuning = {"num_leaves": leaves, "learning_rate": rate, "lambda_l2": 1, "max_delta_step": 4}
     tuning |= {"min_sum_hessian_in_leaf": 1e-6}
 
     def advance(done: int) -> None:
         progress("Growing trees", done, TREES)
 
-    return boost(rows, logits, targets * weights, weights, TREES, settings.seed, advance, tuning)
+    return boost(rows, logits, targets * weights, weights, TREES, seed, advance, tuning)
 
 
 def _notes_on_new_features(table: Table, width: int) -> list[str]:

@@ -175,10 +175,11 @@ def _verdicts(
     candidates = [*replies.updates, np.zeros_like(replies.updates[0])]
     votes = replies.judge([*candidates, *unclipped.values()], _suspects(replies), reputation)
     # A question counts only where enough jurors answer it, so that a lone liar cannot decide it.
+    quorum = min(MIN_CLIENTS_TO_COMPARE, int(len(votes) * QUORUM) + 1)
     medians = {
         question: np.median(cast, axis=0)
         for question, each in enumerate(votes.transpose(2, 0, 1))
-        if len(cast := each[~np.isnan(each[:, 0])]) > len(votes) * QUORUM
+        if len(cast := each[~np.isnan(each[:, 0])]) >= quorum
     }
     as_sent = np.arange(len(candidates))
     as_sent[list(unclipped)] = len(candidates) + np.arange(len(unclipped))
@@ -197,17 +198,19 @@ def _about_triggers(verdicts: dict[int, Floats], replies: Round) -> list[int]:
 
 def trust_from_votes(verdicts: dict[int, Floats]) -> TrustByCause:
     """Test each model's loss on the jurors' rows, with and without a possible backdoor trigger."""
-    trust_by_cause = {}
-    if by_class := [verdicts[label] for label in (BENIGN, MALWARE) if label in verdicts]:
-        losses, before = np.split(np.mean(by_class, axis=0), [-1])
-        # Not the median: cautious clients barely move, and with the faulty they can be most.
-        good = np.quantile(losses, 0.25)
-        trust_by_cause["the jurors find its model much worse than the others"] = np.maximum(
+    # On one class alone, the best model would be the one that calls every app that class.
+    if BENIGN not in verdicts or MALWARE not in verdicts:
+        return {}
+    losses, before = np.split((verdicts[BENIGN] + verdicts[MALWARE]) / 2, [-1])
+    # Not the median: cautious clients barely move, and with the faulty they can be most.
+    good = np.quantile(losses, 0.25)
+    trust_by_cause = {
+        "the jurors find its model much worse than the others": np.maximum(
             _trust_relative_to(good, losses, LOSS_RATIO),
             _trust_relative_to(before[0], losses, WORSENING),
         )
-    probes = [losses for question, losses in verdicts.items() if question > MALWARE]
-    if probes and MALWARE in verdicts:
+    }
+    if probes := [each for question, each in verdicts.items() if question > MALWARE]:
         excess = _excess(np.array(probes) - verdicts[MALWARE])
         room = np.maximum(MISSED_LOSS - verdicts[MALWARE][:-1], MIN_CATCH)
         trust_by_cause["one added feature makes its model miss malware"] = np.minimum(
