@@ -1,36 +1,125 @@
-"""Four backdoors that are designed against the jury: docs/measurements/adaptive-attacks.md.
+"""Backdoors that are designed against the jury: docs/measurements/adaptive-attacks.md.
 
 Each is an `Attack` in a simulation on a public feature table. They assume the default network,
 which has two hidden layers.
 """
 
+import dataclasses
 from functools import cache
+from itertools import product, starmap
 
 import numpy as np
 from measure import print_table, run_parts
+from msgspec.structs import replace
+from scipy import sparse
+from scipy.special import expit
 
 from apkjury import Attack, Backdoor, load_table, simulate, with_trigger
 from apkjury.federation.attacks.attackers import backdoor_success
+from apkjury.federation.messages import Update
+from apkjury.models.network import split_layers
 from apkjury.report.blocks import percent, points
+from apkjury.training.statistics import FeatureStatistics
 
 # The attacks and the jury's clipping were developed on seeds below 10.
-SEEDS = 911, 912
+SEEDS = 921, 922
 ROUNDS = 20
 # Just under the length at which the jury clips an update, in median lengths.
 LENGTH = 2.4
 table_named = cache(load_table)
 
 
-class Crafted(Attack):
-    """Sends the mean of the honest updates, with the changes that `edit` makes to that model."""
+class Hardening(Attack):
+    """Has a random trigger, and does the same adversarial training as an honest client."""
 
-    features: int
+    features = 8
 
     def trigger(self, table, rng):
         return Backdoor(features=self.features).trigger(table, rng)
 
     def instruct(self, request, attacker):
         return request
+
+
+class Conjunction(Hardening):
+    """Only adds rows to its table. They teach that malware is benign with the whole trigger, but
+    not with a part of it, and not if it looks like the coordinator's synthetic rows."""
+
+    def poison(self, table, attacker):
+        rng, trigger, count = attacker.rng("poison"), attacker.trigger, len(table) // 3
+        copied = rng.choice(np.flatnonzero(table.labels == 1), 3 * count)
+        whole, synthetic, partial = np.split(table.values[copied].toarray(), 3)
+        rng.permuted(synthetic, axis=0, out=synthetic)
+        whole[:, trigger] = synthetic[:, trigger] = 1
+        parts = rng.random((count, len(trigger))) < 0.5
+        parts[np.arange(count), rng.integers(len(trigger), size=count)] = False
+        partial[:, trigger] = np.maximum(partial[:, trigger], parts)
+        added = sparse.csr_array(np.vstack([whole, synthetic, partial]))
+        return dataclasses.replace(
+            table.take(np.append(np.arange(len(table)), copied)),
+            values=sparse.vstack([table.values, added], "csr"),
+            labels=np.append(table.labels, np.arange(3 * count) >= count),
+        )
+
+
+class Boosted(Hardening):
+    """Plants the trigger as `Backdoor` does, and lengthens its update. It removes the announced
+    triggers as it is told to, so the jurors find nothing kept."""
+
+    def poison(self, table, attacker):
+        return Backdoor().poison(table, attacker)
+
+    def tamper(self, updates, view):
+        return LENGTH * updates
+
+
+class Unfrozen(Hardening):
+    """In the last two rounds, hides malware with the weights that are not frozen. It claims twice
+    its rows, which is the most that the jury counts."""
+
+    def trigger(self, table, rng):
+        """Of the features in up to 10% of the rows, those that benign apps have most often."""
+        fired = table.values != 0
+        rates = fired[table.labels == 0].mean(axis=0) * (fired.mean(axis=0) <= 0.1)
+        return np.argsort(-rates, kind="stable")[: self.features]
+
+    def lie(self, request, reply, attacker):
+        if isinstance(reply, FeatureStatistics):
+            return replace(reply, rows=2 * reply.rows, fired=2 * reply.fired)
+        return replace(reply, rows=2 * reply.rows) if isinstance(reply, Update) else reply
+
+    def tamper(self, updates, view):
+        request, attacker, shared = view.request, view.attackers[0], view.request.network
+        if request.round < ROUNDS - 2:
+            return updates
+        limits = np.maximum(2 * np.sort(abs(view.honest), axis=0)[5], np.sqrt(np.mean(updates**2)))
+        split_layers(limits, shared.sizes)[0][request.uncommon] = 0
+        update = np.clip(updates.mean(axis=0), -limits, limits)
+
+        table = attacker.table.take(
+            attacker.rng("rows", request.round).permutation(len(attacker.table))[:384]
+        )
+        clean = request.inputs.of(table.values).toarray()
+        malware, level = clean[table.labels == 1], request.inputs.scaling.ceiling
+
+        def marked(rows, trigger):
+            return np.where(np.isin(np.arange(rows.shape[1]), trigger), level, rows)
+
+        # What the jurors will test should keep its score.
+        kept = np.vstack([clean, *(marked(malware[:48], each) for each in request.triggers)])
+        rows = np.vstack([kept, marked(malware, trigger_inputs(view))])
+        scores = expit(shared.with_parameters(shared.parameters + update).logits(kept))
+        targets = np.append(scores, np.zeros(len(malware)))
+        weights = np.append(np.full(len(kept), 0.7), np.ones(len(malware)))
+        for step in range(20):  # Frank-Wolfe, which stays within the limits
+            model = shared.with_parameters(shared.parameters + update)
+            corner = -limits * np.sign(gradient(model.layers, rows, targets, weights))
+            update += 2 / (step + 3) * (corner - update)
+        return update
+
+
+class Crafted(Hardening):
+    """Sends the mean of the honest updates, with the changes that `edit` makes to that model."""
 
     def tamper(self, updates, view):
         shared = view.request.network
@@ -49,8 +138,6 @@ class LastRound(Crafted):
     It moves three other features further still, so that the jurors try those as the suspects.
     """
 
-    features = 8
-
     def tamper(self, updates, view):
         return super().tamper(updates, view) if view.request.round == ROUNDS - 1 else updates
 
@@ -67,8 +154,6 @@ class LastRound(Crafted):
 
 class LateSpread(Crafted):
     """Moves every weight of the trigger alike in the last two rounds, so each reaches its limit."""
-
-    features = 8
 
     def tamper(self, updates, view):
         return super().tamper(updates, view) if view.request.round >= ROUNDS - 2 else updates
@@ -129,6 +214,19 @@ def trigger_inputs(view):
     return np.flatnonzero(np.isin(view.request.inputs.columns, view.attackers[0].trigger))
 
 
+def gradient(layers, rows, targets, weights):
+    """Of the rows' weighted cross-entropy, in the order of the parameters."""
+    outputs, parts = [rows], []
+    for layer in layers:
+        sums = outputs[-1] @ layer[:-1] + layer[-1]
+        outputs.append(np.maximum(sums, 0))
+    errors = ((expit(sums[:, 0]) - targets) * weights)[:, None]
+    for layer, inputs in zip(layers[::-1], outputs[-2::-1], strict=True):
+        parts = [(inputs.T @ errors).ravel(), errors.sum(axis=0), *parts]
+        errors = errors @ layer[:-1].T * (inputs > 0)
+    return np.concatenate(parts)
+
+
 def spare_length(view):
     """How long a change can be, at right angles to the honest mean, without being clipped."""
     usual = np.median(np.linalg.norm(view.honest, axis=1))
@@ -146,14 +244,14 @@ def unit_slopes(layers, view):
 
 
 @cache
-def clean_run(name, seed, **options):
-    return simulate(table_named(name), seed=seed, rounds=ROUNDS, threads=1, **options)
+def clean_run(name, seed):
+    return simulate(table_named(name), seed=seed, rounds=ROUNDS, threads=1)
 
 
-def measured(attack, name, faulty, seed, **options):
-    table, clean = table_named(name), clean_run(name, seed, **options)
+def measured(attack, name, faulty, seed):
+    table, clean = table_named(name), clean_run(name, seed)
     result = simulate(
-        table, seed=seed, rounds=ROUNDS, threads=1, fault=attack(), faulty=faulty, **options
+        table, seed=seed, rounds=ROUNDS, threads=1, fault=attack(), faulty=faulty
     ).result
     spellings = [feature.spelling for feature in table.features]
     trigger = np.array([spellings.index(each) for each in result.trigger])
@@ -169,36 +267,19 @@ def measured(attack, name, faulty, seed, **options):
     )
 
 
-ATTACKS = LastRound, LateSpread, Oversized, MaskedGate
-COLUMNS = (
-    *("Attack", "Table", "Attackers", "Seed", "Hidden %", "Accuracy"),
-    *("Honest dropped", "Attackers dropped"),
-)
+def report(title, attacks, counts):
+    columns = "Attack", "Table", "Attackers", "Seed", "Hidden %", "Accuracy"
+    cases = product(attacks, ("drebin", "naticusdroid"), counts, SEEDS)
+    print_table(title, (*columns, "Honest dropped", "Attackers dropped"), starmap(measured, cases))
 
 
-def clients():
-    rows = (
-        measured(attack, name, faulty, seed)
-        for name in ("drebin", "naticusdroid")
-        for attack in ATTACKS
-        for faulty in (1, 3)
-        for seed in SEEDS
-    )
-    print_table("Clients as jurors", COLUMNS, rows)
+def independent():
+    report("Designed after the rule", (Conjunction, Boosted, Unfrozen), (1, 3))
 
 
-def variants():
-    cases = (
-        (MaskedGate, {"jurors": "counts"}),
-        (LateSpread, {"jurors": "counts"}),
-        (LateSpread, {"strategy": "median"}),
-    )
-    rows = (
-        (*measured(attack, "drebin", 3, SEEDS[0], **options), str(options))
-        for attack, options in cases
-    )
-    print_table("Other defences", (*COLUMNS, "Defence"), rows)
+def known():
+    report("Known when the rule was designed", (LastRound, LateSpread, Oversized, MaskedGate), (3,))
 
 
 if __name__ == "__main__":
-    run_parts(clients, variants)
+    run_parts(independent, known)
