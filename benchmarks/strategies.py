@@ -19,7 +19,7 @@ from apkjury.studies.runs import Run, run_all
 from apkjury.studies.strategies import outcome
 
 # No constant of the rule was chosen on any seed in this file.
-SEEDS = range(601, 604)
+SEEDS = range(701, 704)
 SMALL, LARGE = ("drebin", "naticusdroid"), ("kronodroid", "md46k")
 SKEWED = "dirichlet:0.5"
 TRIGGER_SIZES = 1, 2, 4, 8
@@ -70,7 +70,7 @@ def rare_malware():
     """In md46k a run detects only about 200 malware rows, so single figures vary widely."""
     rows = (
         (seed, *(hidden("md46k", seed, size, (1, 3), jurors="counts") for size in (1, 2)))
-        for seed in range(603, 607)
+        for seed in range(703, 707)
     )
     print_table("md46k, with 0 / 1 / 3 attackers", ("Seed", "Trigger of 1", "Trigger of 2"), rows)
 
@@ -196,7 +196,7 @@ def small_sites():
 
 def private():
     options = {"epsilon": 3, "partition": SKEWED}
-    seeds = range(611, 621)
+    seeds = range(621, 631)
     clean = results("drebin", seeds, **options)
     flipped = results("drebin", seeds, fault="label-flip", faulty=3, **options)
     before, after = (np.array([run.metrics.accuracy for run in runs]) for runs in (clean, flipped))

@@ -12,7 +12,7 @@ from scipy.special import logit
 import apkjury
 from apkjury import Attack, Attacker, AttackRound, Backdoor, UserError, simulate
 from apkjury.federation.attacks.standard import attack_named
-from apkjury.federation.backdoors import TriggerSearch
+from apkjury.federation.backdoors import TriggerSearch, worst_triggers
 from apkjury.models.network import Network
 
 SAMPLE = apkjury.synthetic_sample(1500)
@@ -37,6 +37,32 @@ def test_the_default_removes_a_backdoor_that_fedavg_learns(size):
     assert len(default.trigger) == size
     dropped = [bool(rounds) for rounds in default.dropped_rounds()]
     assert dropped == [bool(client.fault) for client in default.clients]
+
+
+class Compliant(Backdoor):
+    """Also removes the announced triggers, as honest clients do, so that the jurors pass it."""
+
+    def instruct(self, request, attacker):
+        return request
+
+    def tamper(self, updates, view):
+        return 2 * updates
+
+
+def test_an_attacker_that_removes_the_announced_triggers_is_still_found():
+    attack = Compliant(0.5, [f"quiet{n}" for n in range(8)])
+    options = {"hidden": (32,), "rate": 0.005, "rounds": 14}
+    result = simulate(with_uncommon_features(5000), fault=attack, faulty=3, **options).result
+    dropped = [bool(rounds) for rounds in result.dropped_rounds()]
+    assert dropped == [bool(client.fault) for client in result.clients]
+    assert result.backdoor_success < 0.05
+
+
+def test_swapped_labels_show_in_the_counts_before_any_juror_votes():
+    result = simulate(SAMPLE, fault="label-flip", faulty=1, jurors="none", **QUICK).result
+    assert [weight == 0 for weight in result.rounds[0].weights] == [
+        bool(client.fault) for client in result.clients
+    ]
 
 
 class LastMove(Attack):
@@ -75,9 +101,9 @@ def test_the_search_finds_a_trigger_that_no_slope_leads_to():
     # The second unit never fires. Its opposite, larger effect turns the slopes round.
     first[planted, :2], first[-1, :2], last[:2, 0] = 1, (-3.1, -4.3), (-20, 30)
     search = TriggerSearch(np.zeros((4, 40), np.float32), np.arange(40), np.float32(1))
-    assert not set(planted) & set(search.worst([(network, [])])[0])
-    groups = [(network, each) for each in search.groups(network, below=0)]
-    assert search.worst(groups)[0].tolist() == planted
+    assert not set(planted) & set(search.greedy(network).features)
+    groups = [search.greedy(network, each) for each in search.groups(network, below=0)]
+    assert worst_triggers(groups)[0].tolist() == planted
 
 
 def test_a_distributed_backdoor_gives_each_attacker_a_part():

@@ -5,16 +5,17 @@ client pads some of its malware with the features that most lower the shared mod
 trains the model to flag those rows as before. That works against a planted trigger, and needs no
 sight of any other client's update. Alone, it does not always remove the trigger.
 
-The coordinator also searches each client's model, and announces the worst triggers. Honest clients
+The coordinator also searches each client's model. The jury distrusts a client whose trigger works
+far better on its own model than on the others, and announces the worst triggers. Honest clients
 remove them in the next round, and any jurors then find who did not. In the last rounds, the weights
-of uncommon features may change only to remove a trigger, so that no attacker has the last move.
+of uncommon features may change only to remove a trigger.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import starmap
-from typing import Self
+from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -36,7 +37,7 @@ MAX_TARGET = 0.85
 # The slope that the search gives inactive units, so that it also finds a trigger whose features
 # do nothing until all are present.
 LEAK = np.float32(0.1)
-SEARCH_ROWS, GROUP_SIZES, MAX_GROUPED = 16, (4, 8), 192
+SEARCH_ROWS, GROUP_SIZES, MAX_GROUPED, MAX_COMPARED = 16, (4, 8), 192, 16
 ROUNDS_PER_CLOSING = 6
 
 
@@ -100,6 +101,16 @@ def _most_lowering(
     return np.nonzero(taken & ~present)
 
 
+class Found(NamedTuple):
+    """A possible trigger."""
+
+    depth: float
+    """The mean logit of malware that has all the `features`."""
+    features: list[int]
+    enough: int
+    """How many of the first of them already hide most of it."""
+
+
 @dataclass(frozen=True, eq=False)
 class TriggerSearch:
     """The coordinator's search for the features that most lower the scores of some malware."""
@@ -109,20 +120,31 @@ class TriggerSearch:
     uncommon: Ints
     level: np.float32
     """The input of a feature that is present."""
+    is_closing: bool = False
+    """Whether this is one of the last rounds, which allow `only_repairs`."""
 
     @classmethod
-    def of(cls, request: Train, malware_rates: Floats, rng: np.random.Generator) -> Self:
+    def of(
+        cls, request: Train, rounds: int, malware_rates: Floats, rng: np.random.Generator
+    ) -> Self:
         assert request.uncommon is not None
         level = np.float32(request.inputs.scaling.ceiling)
         rows = (rng.random((8 * SEARCH_ROWS, len(malware_rates))) < malware_rates) * level
-        return cls(rows[caught_first(request.network, rows)[:SEARCH_ROWS]], request.uncommon, level)
+        rows = rows[caught_first(request.network, rows)[:SEARCH_ROWS]]
+        is_closing = rounds - request.round <= rounds // ROUNDS_PER_CLOSING
+        return cls(rows, request.uncommon, level, is_closing)
 
-    def worst(self, starts: Iterable[tuple[Network, list[int]]]) -> tuple[Ints, ...]:
-        """The few worst triggers that a greedy search finds, from these models and features."""
-        depths: dict[tuple[int, ...], float] = {}
-        for trigger, depth in starmap(self._extended, starts):
-            depths[trigger] = min(depths.get(trigger, np.inf), depth)
-        return tuple(map(np.array, sorted(depths, key=depths.__getitem__)[:MAX_TRIGGERS]))
+    def excess(self, models: Sequence[Network], found: Sequence[Found]) -> Floats:
+        """For each model, how much further its own trigger lowers its logits than the others'."""
+        sets = np.array([each.features for each in found])
+
+        def drops(model: Network, sets: Ints) -> Floats:
+            plain = self._depths(model, np.zeros((1, 0), int))
+            return np.asarray(plain - self._depths(model, sets))
+
+        own = [drops(model, each[None])[0] for model, each in zip(models, sets, strict=True)]
+        others = [drops(model, sets) for model in models[:: 1 + len(models) // MAX_COMPARED]]
+        return np.asarray(own - np.median(others, axis=0))
 
     def groups(self, network: Network, below: float) -> Iterator[list[int]]:
         """Features that excite one hidden unit, or whose weights are alike, and that together
@@ -130,21 +152,20 @@ class TriggerSearch:
 
         A trigger's features may do nothing until all are present, so that no slope leads to them.
         """
-        first, *upper = network.layers
-        sums, norms = self.malware @ first[:-1] + first[-1], np.linalg.norm(first, axis=1)
+        first = network.layers[0]
+        norms = np.linalg.norm(first, axis=1)
         strongest = self.uncommon[np.argsort(-norms[self.uncommon])[:MAX_GROUPED]]
         directions = first[strongest] / (norms[strongest, None] + 1e-30)
         for affinity in (first[strongest].T, directions @ directions.T):
             ranked = strongest[np.argsort(-affinity)]
             for size in GROUP_SIZES:
-                added = self.level * first[ranked[:, :size]].sum(axis=1, keepdims=True)
-                depths = _outputs(upper, sums + added).mean(axis=1)
+                depths = self._depths(network, ranked[:, :size])
                 if depths.min() < below:
                     yield ranked[depths.argmin(), :size].tolist()
 
-    def _extended(self, network: Network, start: list[int]) -> tuple[tuple[int, ...], float]:
-        """The trigger that grows from `start`, and the mean logit that it leaves."""
-        (first, *upper), trigger, enough = network.layers, start.copy(), MAX_TRIGGER_SIZE
+    def greedy(self, network: Network, start: Sequence[int] = ()) -> Found:
+        """The trigger that grows from `start` along the slopes."""
+        (first, *upper), trigger, enough = network.layers, list(start), MAX_TRIGGER_SIZE
         sums = self.malware @ first[:-1] + first[-1] + self.level * first[trigger].sum(axis=0)
         penalty = np.full(network.sizes[0], np.inf, np.float32)
         penalty[self.uncommon], penalty[trigger] = 0, np.inf
@@ -154,14 +175,21 @@ class TriggerSearch:
             if trigger and 2 * (outputs < HIDDEN_LOGIT).sum() > len(outputs):
                 enough = min(enough, len(trigger))
             if len(trigger) == min(MAX_TRIGGER_SIZE, len(self.uncommon)):
-                return tuple(sorted(trigger[:enough])), float(outputs.mean())
+                return Found(float(outputs.mean()), trigger, enough)
             trigger.append(best := int((first[:-1] @ slopes.sum(axis=0) + penalty).argmin()))
             penalty[best], sums = np.inf, sums + self.level * first[best]
 
+    def _depths(self, network: Network, sets: Ints) -> Floats:
+        """The mean logit of the malware with each set of features."""
+        first, *upper = network.layers
+        added = self.level * first[sets].sum(axis=1, keepdims=True)
+        sums = self.malware @ first[:-1] + first[-1]
+        return np.asarray(_outputs(upper, sums + added).mean(axis=1))
 
-def is_closing(request: Train, rounds: int) -> bool:
-    """Whether this is one of the last rounds, which allow `only_repairs`."""
-    return rounds - request.round <= rounds // ROUNDS_PER_CLOSING
+
+def worst_triggers(found: Iterable[Found]) -> tuple[Ints, ...]:
+    distinct = dict.fromkeys(tuple(sorted(each.features[: each.enough])) for each in sorted(found))
+    return tuple(map(np.array, islice(distinct, MAX_TRIGGERS)))
 
 
 def only_repairs(step: Floats, request: Train) -> Floats:

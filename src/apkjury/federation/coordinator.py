@@ -3,10 +3,8 @@
 It knows the clients only through a `Cohort`, and validates every reply.
 """
 
-import dataclasses
 import time
 from collections.abc import Sequence
-from itertools import chain, compress
 from typing import Literal
 
 import numpy as np
@@ -18,7 +16,7 @@ from apkjury.detector import Detector
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature
 from apkjury.federation import validation
-from apkjury.federation.backdoors import TriggerSearch, is_closing, only_repairs
+from apkjury.federation.backdoors import TriggerSearch
 from apkjury.federation.client import train_locally
 from apkjury.federation.jurors import MIN_ROWS_PER_CLASS, synthetic_rows, vote
 from apkjury.federation.messages import NOISY_LEVELS, Cohort, Judge, Score, Train
@@ -102,7 +100,7 @@ class Coordinator:
         with self._blas.limit(limits=1):
             for step in steps:
                 collector.answered.clear()
-                clients, merged, triggers = self._merge(after, step, asked, collector, panel)
+                clients, merged = self._merge(after, step, asked, collector, panel)
                 network = after.network.with_parameters(after.network.parameters + merged.step)
                 after = replace(after, network=network, strategy_state=merged.state)
                 # Nobody waits twice in a round for a client that is away.
@@ -129,7 +127,7 @@ class Coordinator:
             bytes_up=received * before.parameters.nbytes,
             bytes_down=(sent + panel.models_sent) * before.parameters.nbytes,
         )
-        return replace(after, triggers=triggers, rounds=(*state.rounds, record))
+        return replace(after, triggers=merged.triggers, rounds=(*state.rounds, record))
 
     def _merge(
         self,
@@ -138,12 +136,12 @@ class Coordinator:
         asked: Sequence[int],
         collector: ReplyCollector,
         panel: "JurorPanel",
-    ) -> tuple[Ints, Merged, tuple[Ints, ...]]:
-        """Whose updates were usable, what the strategy made of them, and their worst triggers."""
+    ) -> tuple[Ints, Merged]:
+        """Whose updates were usable, and what the strategy made of them."""
         request, size = self._request(state, gradient_step), len(self._cohort.names)
         clients, updates, rows, accuracies = collector.updates(request, asked, state.client_rows)
         if not len(clients):
-            return clients, Merged(np.zeros(1), None, state.strategy_state), state.triggers
+            return clients, Merged(np.zeros(1), None, state.strategy_state, {}, state.triggers)
         unlike = np.isin(np.arange(size), state.profile.unlike if state.profile else ())
         by_feature = 2 * unlike.sum() > size and not isinstance(state.network, OwnNetwork)
         replies = Round(
@@ -155,14 +153,10 @@ class Coordinator:
             unlike=unlike,
             present=state.present if by_feature else None,
             trusted_update=self._trusted_update(request),
+            inverted=np.isin(clients, state.profile.inverted if state.profile else ()),
+            search=self._search(state, request),
         )
-        merged = self._strategy(state).merge(replies, state.strategy_state)
-        if request.uncommon is None or gradient_step is not None:
-            return clients, merged, ()
-        if is_closing(request, self._settings.rounds):
-            merged = dataclasses.replace(merged, step=only_repairs(merged.step, request))
-        # The jury has now clipped the updates, so what it cut off cannot mislead the search.
-        return clients, merged, self._worst_triggers(state, replies, merged.step)
+        return clients, self._strategy(state).merge(replies, state.strategy_state)
 
     def _trusted_update(self, request: Train) -> Floats | None:
         if self._trusted is None or not self._plan.strategy.needs_trusted:
@@ -174,23 +168,11 @@ class Coordinator:
         )
         return trained.parameters - request.network.parameters
 
-    def _worst_triggers(self, state: ServerState, replies: Round, step: Floats) -> tuple[Ints, ...]:
-        request, shared = replies.request, state.network
-        assert request
-        assert state.profile
+    def _search(self, state: ServerState, request: Train) -> TriggerSearch | None:
+        if not state.profile or request.uncommon is None or request.gradient_step is not None:
+            return None
         rng = stream(self._settings.seed, "triggers", request.round)
-        search = TriggerSearch.of(request, state.profile.malware_rates, rng)
-        merged = shared.with_parameters(shared.parameters + step)
-        # Honest models have mild groups too. Removing those costs accuracy, which is worth it only
-        # where no juror can find the attacker.
-        groups = ((merged, each) for each in search.groups(merged, 0 if replies.judge else np.inf))
-        if is_closing(request, self._settings.rounds):
-            return search.worst(groups)
-        # Those who are shut out could otherwise fill the list with decoys.
-        shut_out = self._plan.strategy.shut_out(state.strategy_state)
-        updates = compress(replies.updates, [client not in shut_out for client in replies.clients])
-        models = (shared.with_parameters(shared.parameters + each) for each in updates)
-        return search.worst(chain(groups, ((model, []) for model in models)))
+        return TriggerSearch.of(request, self._settings.rounds, state.profile.malware_rates, rng)
 
     def score_histogram(
         self, state: ServerState, rows: Literal["validation", "test"], threshold: float = 0.5

@@ -14,7 +14,7 @@ from apkjury.tables.align import MIN_COVERAGE
 
 # A feature in fewer rows than this could be a backdoor's trigger without being noticed.
 UNCOMMON_SHARE = 0.13
-MIN_ROWS_FOR_RATES = 20
+MIN_ROWS_FOR_RATES, MIN_CLIENTS_FOR_RATES = 20, 3
 # Two clients are alike if each has at least this much of what the other's apps usually have.
 MIN_OVERLAP = 0.6
 FULL_COVERAGE = 0.8
@@ -35,6 +35,8 @@ class Profile(msgspec.Struct, frozen=True):
     """The clients whose apps have other features than those of most clients. It can be all."""
     split_by_class: bool
     """Whether the malware and the benign apps are at different clients."""
+    inverted: tuple[int, ...] = ()
+    """The clients whose counts of each class resemble the others' counts of the other class."""
 
 
 def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools) -> Profile:
@@ -51,11 +53,13 @@ def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools) -> Profile:
     usual = (1 - share) * benign + share * malware
     if not has_majority:
         usual = prevalence.max(axis=0)
+    inverted = _is_inverted(class_rows, fired, benign, malware) & ~unlike
     return Profile(
         uncommon=np.flatnonzero(usual < UNCOMMON_SHARE) if malware.any() else np.arange(0),
         malware_rates=malware.astype(np.float32),
         unlike=np.flatnonzero(unlike),
         split_by_class=_is_split_by_class(class_rows[class_rows.any(axis=1)], share),
+        inverted=tuple(np.flatnonzero(inverted).tolist()),
     )
 
 
@@ -95,6 +99,16 @@ def _median_rates(fired: Ints, rows: Ints) -> Floats:
         return np.zeros(fired.shape[1])
     enough = described & (rows >= min(MIN_ROWS_FOR_RATES, np.median(rows[described])))
     return np.asarray(np.median(fired[enough] / rows[enough, None], axis=0))
+
+
+def _is_inverted(class_rows: Ints, fired: Ints, benign: Floats, malware: Floats) -> Bools:
+    """Whether every class that a client describes is nearer to the other class's usual rates."""
+    described = fired[:, :UNLABELLED].any(axis=2) & (class_rows >= MIN_ROWS_FOR_RATES)
+    rates = fired[:, :UNLABELLED] / np.maximum(class_rows, 1)[..., None]
+    looks_malicious = (rates - (benign + malware) / 2) @ (malware - benign) > 0
+    is_wrong = looks_malicious != np.array([False, True])
+    has_majority = described.sum(axis=0).min() >= MIN_CLIENTS_FOR_RATES
+    return np.asarray(has_majority & described.any(axis=1) & (is_wrong | ~described).all(axis=1))
 
 
 def _unlike(prevalence: Floats) -> Bools:

@@ -10,6 +10,7 @@ import numpy as np
 
 from apkjury.arrays import Bools, Floats, Ints
 from apkjury.errors import require
+from apkjury.federation.backdoors import TriggerSearch
 from apkjury.federation.messages import Train
 from apkjury.models.network import Network
 
@@ -44,6 +45,10 @@ class Round:
     """Clients of the cohort x inputs, where most clients are unlike: the features of each."""
     trusted_update: Floats | None = None
     """If the strategy `needs_trusted`: the update that the trusted table gives the coordinator."""
+    inverted: Bools | None = None
+    """For each reply, whether its client's counts suggest that it has swapped the labels."""
+    search: TriggerSearch | None = None
+    """If the strategy `adapts`, and the network can be searched for backdoor triggers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,8 @@ class Merged:
     state: State = field(default_factory=dict)
     discounted: dict[int, str] = field(default_factory=dict)
     """Why a client, by its number, got less weight."""
+    triggers: tuple[Ints, ...] = ()
+    """Sets of inputs that the clients must remove as backdoor triggers in the next round."""
 
 
 class Strategy(ABC):

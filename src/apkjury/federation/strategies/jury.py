@@ -6,11 +6,14 @@ docs/strategies.md gives the reason for each step.
 """
 
 import math
+from collections.abc import Iterable
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
 
 from apkjury.arrays import BENIGN, MALWARE, Floats, Ints
+from apkjury.federation.backdoors import Found, only_repairs, worst_triggers
 from apkjury.federation.jurors import SURE_LOGIT
 from apkjury.federation.own_model import OwnNetwork
 from apkjury.federation.strategies.base import Merged, Round, State, Strategy, minority, per_client
@@ -29,6 +32,8 @@ CATCH_LOST, MIN_CATCH = (0.35, 0.6), 0.6
 MISSED_LOSS = math.log1p(math.exp(SURE_LOGIT))
 BLIND_LOSS = MISSED_LOSS - SURE_LOGIT / 2  # of a model that is sure of one class for every row
 WORSE_THAN_BLIND = BLIND_LOSS + 0.15, BLIND_LOSS + 0.45
+# In log-odds, as a moving average. In the first rounds, honest models differ too much to count.
+OWN_TRIGGER_DROP, NEWEST_SHARE, SETTLING_ROUNDS = (1.6, 2.6), 0.4, 5
 NORM_RATIO = 2.5, 4.0
 OPPOSITION = 0.2, 0.35
 SIMILARITY = 0.12, 0.3
@@ -81,6 +86,16 @@ class Jury(Strategy):
             lapses[clients] = (lapses[clients] + _excess(np.array(kept) - verdicts[MALWARE])) / 2
             cause = "its model keeps a trigger that the others have removed"
             trust_by_cause[cause] = _trust(lapses[clients], KEPT_TRIGGER_LOSS)
+        own_triggers = per_client(state, "own triggers", replies.cohort_size, 0)
+        found, drops = _own_triggers(replies)
+        own_triggers[clients] += NEWEST_SHARE * (drops - own_triggers[clients])
+        cause = "a few features make its model alone miss malware"
+        trust_by_cause[cause] = _trust(own_triggers[clients], OWN_TRIGGER_DROP)
+        # Later the jurors can tell. At first, swapped labels can look as good as true ones.
+        if replies.inverted is not None and not state:
+            trust_by_cause["its counts suggest that its labels are swapped"] = (
+                1.0 - replies.inverted
+            )
         if replies.unlike is not None and replies.unlike.any():
             trust_by_cause = _allowing_for_unlike(trust_by_cause, as_sent, replies, norms)
         trust = np.min(list(trust_by_cause.values()), axis=0)
@@ -106,7 +121,40 @@ class Jury(Strategy):
             for place in np.flatnonzero(reputation[clients] < DISCOUNTED)
         }
         state = {"reputation": reputation, "offences": offences, "lapses": lapses, "step": step}
-        return Merged(step, weights, state, discounted)
+        state["own triggers"] = own_triggers
+        # Those who are shut out could otherwise fill the list of triggers with decoys.
+        step, triggers = _against_triggers(
+            replies, step, compress(found, reputation[clients] >= SHUT_OUT)
+        )
+        return Merged(step, weights, state, discounted, triggers)
+
+
+def _own_triggers(replies: Round) -> tuple[list[Found], Floats]:
+    """Each model's worst trigger, and how unusual it is that only this model falls for it."""
+    shared, search = replies.network, replies.search
+    drops: Floats = np.zeros(len(replies.updates))
+    if not (search and replies.request):
+        return [], drops
+    models = [shared.with_parameters(shared.parameters + each) for each in replies.updates]
+    found = [search.greedy(model) for model in models]
+    if replies.request.round >= SETTLING_ROUNDS:
+        drops = search.excess(models, found)
+    return found, drops - np.median(drops)
+
+
+def _against_triggers(
+    replies: Round, step: Floats, found: Iterable[Found]
+) -> tuple[Floats, tuple[Ints, ...]]:
+    """The step that is allowed, and the triggers to announce."""
+    if not ((search := replies.search) and replies.request):
+        return step, ()
+    if search.is_closing:
+        step, found = only_repairs(step, replies.request), ()
+    merged = replies.network.with_parameters(replies.network.parameters + step)
+    # Honest models have mild groups too. Removing those costs accuracy, which is worth it only
+    # where no juror can find the attacker.
+    groups = search.groups(merged, below=0 if replies.judge else np.inf)
+    return step, worst_triggers([*found, *(search.greedy(merged, each) for each in groups)])
 
 
 def _norms(updates: Floats) -> Floats:
