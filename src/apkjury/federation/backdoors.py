@@ -134,16 +134,20 @@ class TriggerSearch:
         is_closing = rounds - request.round <= rounds // ROUNDS_PER_CLOSING
         return cls(rows, request.uncommon, level, is_closing)
 
-    def excess(self, models: Sequence[Network], found: Sequence[Found]) -> Floats:
+    def in_each(self, shared: Network, updates: Floats) -> list[Found]:
+        """The worst trigger in the model that each update makes."""
+        return [self.greedy(shared.with_parameters(shared.parameters + each)) for each in updates]
+
+    def excess(self, shared: Network, updates: Floats, found: Sequence[Found]) -> Floats:
         """For each model, how much further its own trigger lowers its logits than the others'."""
         sets = np.array([each.features for each in found])
 
-        def drops(model: Network, sets: Ints) -> Floats:
-            plain = self._depths(model, np.zeros((1, 0), int))
-            return np.asarray(plain - self._depths(model, sets))
+        def drops(update: Floats, sets: Ints) -> Floats:
+            model = shared.with_parameters(shared.parameters + update)
+            return np.asarray(self._depths(model, sets[:1, :0]) - self._depths(model, sets))
 
-        own = [drops(model, each[None])[0] for model, each in zip(models, sets, strict=True)]
-        others = [drops(model, sets) for model in models[:: 1 + len(models) // MAX_COMPARED]]
+        own = [drops(update, each[None])[0] for update, each in zip(updates, sets, strict=True)]
+        others = [drops(update, sets) for update in updates[:: 1 + len(updates) // MAX_COMPARED]]
         return np.asarray(own - np.median(others, axis=0))
 
     def groups(self, network: Network, below: float) -> Iterator[list[int]]:

@@ -55,6 +55,8 @@ BLOCK_VALUES = 1 << 18
 MOMENTUM = 0.6
 # Below these, a reputation is reported, a trust is an offence, and a client has no vote.
 DISCOUNTED, OFFENCE, SHUT_OUT = 0.5, 0.3, 0.1
+# What the state holds for each client, beside its reputation.
+_COUNTED = "offences", "lapses", "drops"
 
 
 class Jury(Strategy):
@@ -67,49 +69,31 @@ class Jury(Strategy):
         return set(np.flatnonzero(state.get("reputation", np.ones(0)) < SHUT_OUT).tolist())
 
     def merge(self, replies: Round, state: State) -> Merged:
-        clients, updates = replies.clients, replies.updates
-        reputation = per_client(state, "reputation", replies.cohort_size, 1)
-        norms = _norms(updates)
-        by_geometry = trust_from_geometry(replies, norms)
-        # Jurors must test what is merged: clipping can turn a harmless model into a harmful one.
-        unclipped = _clip(replies, norms)
-        verdicts, as_sent = _verdicts(replies, unclipped, reputation) if replies.judge else ({}, {})
-        kept = [verdicts[question] for question in _about_triggers(verdicts, replies)]
-        for question in _about_triggers(verdicts, replies):
-            del verdicts[question], as_sent[question]
-        trust_by_cause = trust_from_votes(verdicts) or by_geometry
-        for cause, trust in trust_from_votes(as_sent).items():
-            trust_by_cause[cause] = np.minimum(trust_by_cause[cause], trust)
-        # Averaged over rounds, since an honest model now and then fails to remove a trigger.
-        lapses = per_client(state, "lapses", replies.cohort_size, 0)
-        if kept:
-            lapses[clients] = (lapses[clients] + _excess(np.array(kept) - verdicts[MALWARE])) / 2
-            cause = "its model keeps a trigger that the others have removed"
-            trust_by_cause[cause] = _trust(lapses[clients], KEPT_TRIGGER_LOSS)
-        own_triggers = per_client(state, "own triggers", replies.cohort_size, 0)
-        found, drops = _own_triggers(replies)
-        own_triggers[clients] += NEWEST_SHARE * (drops - own_triggers[clients])
-        cause = "a few features make its model alone miss malware"
-        trust_by_cause[cause] = _trust(own_triggers[clients], OWN_TRIGGER_DROP)
+        clients, size, search = replies.clients, replies.cohort_size, replies.search
+        reputation = per_client(state, "reputation", size, 1)
+        offences, lapses, drops = (per_client(state, name, size, 0) for name in _COUNTED)
+        norms = _norms(replies.updates)
+        trust_by_cause, as_sent = _judged(replies, norms, reputation, lapses)
+        found = search.in_each(replies.network, replies.updates) if search else []
+        if search and replies.request and replies.request.round >= SETTLING_ROUNDS:
+            excess = search.excess(replies.network, replies.updates, found)
+            drops[clients] += NEWEST_SHARE * (excess - np.median(excess) - drops[clients])
+            cause = "a few features make its model alone miss malware"
+            trust_by_cause[cause] = _trust(drops[clients], OWN_TRIGGER_DROP)
         # Later the jurors can tell. At first, swapped labels can look as good as true ones.
         if replies.inverted is not None and not state:
-            trust_by_cause["its counts suggest that its labels are swapped"] = (
-                1.0 - replies.inverted
-            )
+            trust_by_cause["its counts suggest swapped labels"] = 1.0 - replies.inverted
         if replies.unlike is not None and replies.unlike.any():
             trust_by_cause = _allowing_for_unlike(trust_by_cause, as_sent, replies, norms)
         trust = np.min(list(trust_by_cause.values()), axis=0)
 
         # Trust is lost at once, and regained more slowly after each offence.
-        offences = per_client(state, "offences", replies.cohort_size, 0)
         offences[clients] += trust < OFFENCE
         before, recovery = reputation[clients], RECOVERY * RELAPSE ** offences[clients]
-        reputation[clients] = np.minimum(trust, before + recovery * (trust - before))
-        influence = reputation[clients] * np.minimum(
-            replies.rows, ROWS_CAP * np.median(replies.rows)
-        )
+        reputation[clients] = after = np.minimum(trust, before + recovery * (trust - before))
+        influence = after * np.minimum(replies.rows, ROWS_CAP * np.median(replies.rows))
         weights = influence / influence.sum() if influence.any() else influence
-        step = weights.astype(np.float32) @ updates
+        step = weights.astype(np.float32) @ replies.updates
         if replies.present is not None:
             _merge_features_by_holders(step, replies, weights)
         step += MOMENTUM * state.get("step", 0.0)
@@ -118,28 +102,38 @@ class Jury(Strategy):
             int(clients[place]): min(trust_by_cause, key=lambda cause: trust_by_cause[cause][place])
             if trust[place] < DISCOUNTED
             else "it has not yet regained trust"
-            for place in np.flatnonzero(reputation[clients] < DISCOUNTED)
+            for place in np.flatnonzero(after < DISCOUNTED)
         }
-        state = {"reputation": reputation, "offences": offences, "lapses": lapses, "step": step}
-        state["own triggers"] = own_triggers
+        state = {"reputation": reputation, "step": step}
+        state |= zip(_COUNTED, (offences, lapses, drops), strict=True)
         # Those who are shut out could otherwise fill the list of triggers with decoys.
-        step, triggers = _against_triggers(
-            replies, step, compress(found, reputation[clients] >= SHUT_OUT)
-        )
+        step, triggers = _against_triggers(replies, step, compress(found, after >= SHUT_OUT))
         return Merged(step, weights, state, discounted, triggers)
 
 
-def _own_triggers(replies: Round) -> tuple[list[Found], Floats]:
-    """Each model's worst trigger, and how unusual it is that only this model falls for it."""
-    shared, search = replies.network, replies.search
-    drops: Floats = np.zeros(len(replies.updates))
-    if not (search and replies.request):
-        return [], drops
-    models = [shared.with_parameters(shared.parameters + each) for each in replies.updates]
-    found = [search.greedy(model) for model in models]
-    if replies.request.round >= SETTLING_ROUNDS:
-        drops = search.excess(models, found)
-    return found, drops - np.median(drops)
+def _judged(
+    replies: Round, norms: Floats, reputation: Floats, lapses: Floats
+) -> tuple[TrustByCause, dict[int, Floats]]:
+    """The trust that the jurors give, or else geometry, and the verdicts on the updates as sent.
+
+    It clips the updates and brings `lapses` up to date, both in place.
+    """
+    by_geometry, clients = trust_from_geometry(replies, norms), replies.clients
+    # Jurors must test what is merged: clipping can turn a harmless model into a harmful one.
+    unclipped = _clip(replies, norms)
+    verdicts, as_sent = _verdicts(replies, unclipped, reputation) if replies.judge else ({}, {})
+    kept = [verdicts[question] for question in _about_triggers(verdicts, replies)]
+    for question in _about_triggers(verdicts, replies):
+        del verdicts[question], as_sent[question]
+    trust_by_cause = trust_from_votes(verdicts) or by_geometry
+    for cause, trust in trust_from_votes(as_sent).items():
+        trust_by_cause[cause] = np.minimum(trust_by_cause[cause], trust)
+    # Averaged over rounds, since an honest model now and then fails to remove a trigger.
+    if kept:
+        lapses[clients] = (lapses[clients] + _excess(np.array(kept) - verdicts[MALWARE])) / 2
+        cause = "its model keeps a trigger that the others have removed"
+        trust_by_cause[cause] = _trust(lapses[clients], KEPT_TRIGGER_LOSS)
+    return trust_by_cause, as_sent
 
 
 def _against_triggers(
