@@ -6,7 +6,7 @@ which has two hidden layers.
 
 import dataclasses
 from functools import cache
-from itertools import product, starmap
+from itertools import product
 
 import numpy as np
 from measure import print_table, run_parts
@@ -22,7 +22,7 @@ from apkjury.report.blocks import percent, points
 from apkjury.training.statistics import FeatureStatistics
 
 # The attacks and the jury's clipping were developed on seeds below 10.
-SEEDS = 921, 922
+SEEDS = 931, 932
 ROUNDS = 20
 # Just under the length at which the jury clips an update, in median lengths.
 LENGTH = 2.4
@@ -244,14 +244,14 @@ def unit_slopes(layers, view):
 
 
 @cache
-def clean_run(name, seed):
-    return simulate(table_named(name), seed=seed, rounds=ROUNDS, threads=1)
+def clean_run(name, seed, **options):
+    return simulate(table_named(name), seed=seed, rounds=ROUNDS, threads=1, **options)
 
 
-def measured(attack, name, faulty, seed):
-    table, clean = table_named(name), clean_run(name, seed)
+def measured(attack, name, faulty, seed, **options):
+    table, clean = table_named(name), clean_run(name, seed, **options)
     result = simulate(
-        table, seed=seed, rounds=ROUNDS, threads=1, fault=attack(), faulty=faulty
+        table, seed=seed, rounds=ROUNDS, threads=1, fault=attack(), faulty=faulty, **options
     ).result
     spellings = [feature.spelling for feature in table.features]
     trigger = np.array([spellings.index(each) for each in result.trigger])
@@ -267,19 +267,25 @@ def measured(attack, name, faulty, seed):
     )
 
 
-def report(title, attacks, counts):
+def report(title, attacks, counts, **options):
     columns = "Attack", "Table", "Attackers", "Seed", "Hidden %", "Accuracy"
     cases = product(attacks, ("drebin", "naticusdroid"), counts, SEEDS)
-    print_table(title, (*columns, "Honest dropped", "Attackers dropped"), starmap(measured, cases))
+    rows = (measured(*case, **options) for case in cases)
+    print_table(title, (*columns, "Honest dropped", "Attackers dropped"), rows)
 
 
 def independent():
-    report("Designed after the rule", (Conjunction, Boosted, Unfrozen), (1, 3))
+    report("Not countered by the rule", (Conjunction, Unfrozen), (1, 3))
 
 
 def known():
-    report("Known when the rule was designed", (LastRound, LateSpread, Oversized, MaskedGate), (3,))
+    attacks = Boosted, LastRound, LateSpread, Oversized, MaskedGate
+    report("Countered by the rule", attacks, (3,))
+
+
+def monotone():
+    report("With --monotone", (Conjunction, Unfrozen), (3,), monotone=True)
 
 
 if __name__ == "__main__":
-    run_parts(independent, known)
+    run_parts(independent, known, monotone)

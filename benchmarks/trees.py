@@ -68,6 +68,10 @@ def federated():
     print_recalls({"`simulate`": ours(simulate)})
 
 
+def monotone():
+    print_recalls({"`simulate --monotone`": ours(simulate, monotone=True)})
+
+
 def members():
     print_recalls({f"`--model {name}`": ours(train, model=name) for name in ("mlp", "trees")})
 
@@ -126,4 +130,4 @@ def scoring():
 
 
 if __name__ == "__main__":
-    run_parts(one_site, federated, members, counts, speed, scoring)
+    run_parts(one_site, federated, monotone, members, counts, speed, scoring)

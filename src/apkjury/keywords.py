@@ -55,6 +55,7 @@ class CompareStrategiesOptions(TypedDict, total=False):
     malware_share: float
     rounds: int
     jurors: Literal["clients", "trusted", "counts", "none"] | None
+    monotone: bool
     participation: float
     ignore_unlabelled: bool
     epsilon: float | None
@@ -119,6 +120,7 @@ class SimulateOptions(TypedDict, total=False):
     malware_share: float
     rounds: int
     jurors: Literal["clients", "trusted", "counts", "none"] | None
+    monotone: bool
     participation: float
     ignore_unlabelled: bool
     epsilon: float | None
@@ -194,6 +196,7 @@ class ServeOptions(TypedDict, total=False):
     malware_share: float
     rounds: int
     jurors: Literal["clients", "trusted", "counts", "none"] | None
+    monotone: bool
     participation: float
     ignore_unlabelled: bool
     epsilon: float | None

@@ -12,7 +12,7 @@ from scipy.special import logit
 import apkjury
 from apkjury import Attack, Attacker, AttackRound, Backdoor, UserError, simulate
 from apkjury.federation.attacks.standard import attack_named
-from apkjury.federation.backdoors import TriggerSearch, worst_triggers
+from apkjury.federation.backdoors import TriggerSearch, monotone, worst_triggers
 from apkjury.models.network import Network
 
 SAMPLE = apkjury.synthetic_sample(1500)
@@ -56,6 +56,25 @@ def test_an_attacker_that_removes_the_announced_triggers_is_still_found():
     dropped = [bool(rounds) for rounds in result.dropped_rounds()]
     assert dropped == [bool(client.fault) for client in result.clients]
     assert result.backdoor_success < 0.05
+
+
+@given(st.lists(st.integers(1, 9), max_size=3), st.integers(0, 1000))
+def test_no_uncommon_feature_lowers_a_score_of_a_monotone_network(hidden, seed):
+    rng, uncommon = np.random.default_rng(seed), np.arange(4, 10)
+    network = Network.initial((10, *hidden, 1), rng)
+    network = monotone(network.with_parameters(rng.normal(size=network.parameters.size)), uncommon)
+    rows = rng.random((50, 10))
+    raised = rows + np.pad(rng.random((50, 6)) < 0.3, ((0, 0), (4, 0)))
+    assert (network.logits(raised) >= network.logits(rows) - 1e-5).all()
+    assert (monotone(network, uncommon).logits(rows) == network.logits(rows)).all()
+
+
+def test_attackers_that_keep_their_weight_plant_no_backdoor_in_a_monotone_detector():
+    attack = Compliant(0.5, [f"quiet{n}" for n in range(8)])
+    options = QUICK | {"rounds": 6, "monotone": True, "clients": 7, "jurors": "none"}
+    result = simulate(with_uncommon_features(2000), fault=attack, faulty=3, **options).result
+    assert result.backdoor_success == 0 and result.metrics.auc > 0.9
+    assert min(result.rounds[-1].weights) > 0
 
 
 def test_swapped_labels_show_in_the_counts_before_any_juror_votes():

@@ -9,6 +9,8 @@ The coordinator also searches each client's model. The jury distrusts a client w
 far better on its own model than on the others, and announces the worst triggers. Honest clients
 remove them in the next round, and any jurors then find who did not. In the last rounds, the weights
 of uncommon features may change only to remove a trigger.
+
+An attacker who knows all this can still evade the search. `monotone` rules such triggers out.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -206,6 +208,21 @@ def only_repairs(step: Floats, request: Train) -> Floats:
     changes[request.uncommon] = 0
     changes[known] = repairs
     return step
+
+
+def monotone(network: Network, uncommon: Ints) -> Network:
+    """A network like this one, in which no uncommon feature can lower the score of any row.
+
+    Each unit either raises or lowers the score, and weights that go against that become 0.
+    """
+    network, signs = network.with_parameters(network.parameters.copy()), np.ones(1, np.float32)
+    first, *upper = network.layers
+    for weights in (layer[:-1] for layer in upper[::-1]):
+        below = np.where(weights @ signs < 0, np.float32(-1), np.float32(1))
+        weights[weights * np.outer(below, signs) < 0] = 0
+        signs = below
+    first[uncommon] *= first[uncommon] * signs > 0
+    return network
 
 
 def caught_first(network: Network, malware: Floats | Sparse) -> Ints:

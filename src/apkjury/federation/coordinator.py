@@ -16,7 +16,7 @@ from apkjury.detector import Detector
 from apkjury.errors import UserError, require
 from apkjury.features.feature import Feature
 from apkjury.federation import validation
-from apkjury.federation.backdoors import TriggerSearch
+from apkjury.federation.backdoors import TriggerSearch, monotone
 from apkjury.federation.client import train_locally
 from apkjury.federation.jurors import MIN_ROWS_PER_CLASS, synthetic_rows, vote
 from apkjury.federation.messages import NOISY_LEVELS, Cohort, Judge, Score, Train
@@ -102,6 +102,8 @@ class Coordinator:
                 collector.answered.clear()
                 clients, merged = self._merge(after, step, asked, collector, panel)
                 network = after.network.with_parameters(after.network.parameters + merged.step)
+                if self._settings.monotone and state.uncommon is not None:
+                    network = monotone(network, state.uncommon)
                 after = replace(after, network=network, strategy_state=merged.state)
                 # Nobody waits twice in a round for a client that is away.
                 sent, asked = sent + len(asked), sorted(collector.answered)
@@ -292,7 +294,7 @@ class Coordinator:
             # To jurors, an honest client with little malware would look like one that hides it.
             cautious=self._has_jurors(state),
             # The first round's network is random, so there is nothing to search yet.
-            uncommon=state.uncommon if number else None,
+            uncommon=state.uncommon if number and not self._settings.monotone else None,
             triggers=state.triggers,
             gradient_step=gradient_step,
         )

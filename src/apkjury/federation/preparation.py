@@ -89,6 +89,11 @@ def make_plan(
         f"{settings.model} trains itself, so it cannot be used with {option('epsilon')}, or with "
         "the strategies gradients and fedprox.",
     )
+    require(
+        not settings.monotone
+        or (strategy.adapts and settings.model == "mlp" and settings.recipe == "default"),
+        f"{option('monotone', True)} needs the default strategy, model and recipe.",
+    )
     notes = []
     if strategy.needs_accuracy and settings.holdout is None:
         notes.append(
@@ -267,6 +272,11 @@ def prepare(
     for client, each in by_client.items():
         fired[client], is_flag[client] = each.fired[:, columns], each.is_flag[columns]
     profile = _profile(client_rows, fired, is_flag | statistics.is_flag, plan)
+    if profile and settings.monotone:
+        notes.append(
+            f"{len(profile.uncommon):,} of the {len(columns):,} features are uncommon, and can "
+            "only raise a score."
+        )
     if profile and profile.split_by_class:
         notes.append(
             "The malware and the benign apps are at different clients, so the clients sent "

@@ -60,6 +60,14 @@ class FederationSettings(TrainSettings, frozen=True, kw_only=True):
     jurors: Annotated[
         Jurors | None, Option("Who checks the clients' models for the jury.", _FEDERATION)
     ] = None
+    monotone: Annotated[
+        bool,
+        Option(
+            "Let uncommon features only raise a score. This rules out backdoors that add them, "
+            "and costs up to a point of accuracy.",
+            _FEDERATION,
+        ),
+    ] = False
     participation: Annotated[
         float,
         Option("The share of clients that train in each round.", _FEDERATION, above=0, at_most=1),
