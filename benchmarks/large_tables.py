@@ -1,7 +1,7 @@
 """Time and peak memory on very many apps of real size: 5,000 methods and 30 components each.
 
 The apps are generated. APKJURY_APPS sets the numbers of them, by default "20000 100000". A million
-need about 25 GB of disk.
+need about 20 GB of disk.
 """
 
 import json
@@ -9,6 +9,8 @@ import os
 import sys
 from contextlib import nullcontext
 from itertools import chain, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
@@ -127,10 +129,8 @@ def write_generated_table(count, path):
     print(f"{count:,} apps: {table.values.nnz:,} cells that are not 0, and {width:,} names.")
 
 
-def extract_generated_apps(count, is_small):
-    """`extract` as it is, but its readers give generated apps for empty files."""
-    import tempfile
-    from pathlib import Path
+def extract_generated_apps(scratch, numbers, is_small):
+    """`extract --append` as it is, but its readers give generated apps for empty files."""
     from types import SimpleNamespace
 
     from msgspec.structs import fields, replace
@@ -139,25 +139,25 @@ def extract_generated_apps(count, is_small):
     from apkjury.results.apps import App
     from apkjury.scanning.messages import Reply
 
-    apps = generated_apps(count, 0, 40) if is_small else generated_apps(count)
+    apps = generated_apps(len(numbers), *((0, 40) if is_small else ()))
     methods = list(map(method, range(METHODS)))
     blank = App(**{each.name: [] for each in fields(App) if each.required})
 
     def reply(file):
         _, owner, own, shared = next(apps)
+        owner += numbers.start
         parts = {"activity": [*map(shared_component, shared.tolist()), *own_components(owner)]}
         apis = list(map(methods.__getitem__, own.tolist()))
         facts = {"sha256": file.path.stem, "package": package(owner), "components": parts}
         return Reply(app=replace(blank, apis=apis, **facts))
 
     readers = nullcontext(SimpleNamespace(read=lambda files, _: map(reply, files)))
-    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
-        (folder := Path(scratch, "apps")).mkdir()
-        for number in range(count):
-            (folder / f"{number:064x}.apk").touch()
-        with patch("apkjury.scanning.extract.readers_for", return_value=readers):
-            result = apkjury.extract(folder, output=Path(scratch, "apps.parquet")).result
-    print(sum(result.features.values()))
+    (folder := Path(scratch, "apps")).mkdir(exist_ok=True)
+    for number in numbers:
+        (folder / f"{number:064x}.apk").touch()
+    with patch("apkjury.scanning.extract.readers_for", return_value=readers):
+        result = apkjury.extract(folder, output=Path(scratch, "apps.parquet"), append=True).result
+    print(result.rows, sum(result.features.values()))
 
 
 def in_new_process(call):
@@ -165,7 +165,7 @@ def in_new_process(call):
 
 
 def _with_path():
-    folders = os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")  # noqa: PTH120
+    folders = str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")
     return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
 
@@ -212,12 +212,18 @@ def simulate():
 
 
 def extract(is_small=False):
-    def row(count):
-        process = in_new_process(f"extract_generated_apps({count}, {is_small})")
-        return f"{count:,}", f"{int(process.output):,}", *figures(process)
+    """On apps of real size, a second run adds a twentieth as many new ones."""
+
+    def rows(count):
+        runs = {"New table": range(count), "--append": range(count, count + count // 20)}
+        with TemporaryDirectory(dir=WORK) as scratch:
+            for name, numbers in islice(runs.items(), 1 if is_small else 2):
+                run = in_new_process(f"extract_generated_apps({scratch!r}, {numbers}, {is_small})")
+                yield name, *(f"{int(each):,}" for each in run.output.split()), *figures(run)
 
     title = "extract, less the reading" + ", on apps of 40 methods" * is_small
-    print_table(title, ["Apps", "Names", "CPU seconds", "Peak MB"], map(row, COUNTS))
+    columns = ["Run", "Apps", "Names", "CPU seconds", "Peak MB"]
+    print_table(title, columns, chain.from_iterable(map(rows, COUNTS)))
 
 
 def extract_small():
