@@ -91,12 +91,12 @@ def test_a_container_limits_the_free_memory(tmp_path, monkeypatch):
 
 
 CAPPED = """
-import resource, sys, apkjury.__main__ as program
+import resource, sys, apkjury.__main__ as program, apkjury.cli.main as cli
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 def main():
     import polars as pl
     {}
-program.main = main
+cli.main = main
 program.run()
 """
 
