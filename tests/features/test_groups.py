@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from apps.builders import write_app
 from apps.detectors import linear_detector
 from hypothesis import given
 from hypothesis import strategies as st
@@ -181,6 +182,20 @@ def test_a_name_that_apps_requested_by_mistake_stays_their_mistake():
         matcher = Matcher(identify(header)[:1])
         assert matcher.matches(key_of(f"permission:{mistake}")) == [0]
         assert matcher.matches(key_of(SMS)) == []
+
+
+def test_such_a_mistake_stays_one_when_selection_drops_the_right_name(tmp_path):
+    header = [
+        "Manifest.permission.INTERNET",
+        "android.permission.NFC",
+        "android.permission.INTERNET",
+    ]
+    values = np.random.default_rng(0).random((200, 3)) < 0.3
+    table = apkjury.table_from(values, values[:, :2].any(axis=1).astype(int), header)
+    detector = apkjury.train(table, model="trees", select="info-gain", top=2).detector
+    apps = [write_app(tmp_path / f"{n}.apk", [name]) for n, name in enumerate(header)]
+    verdicts = [apkjury.scan(app, detector=detector).apps[0].verdict for app in apps[::2]]
+    assert verdicts == ["suspicious", "unflagged"]
 
 
 def test_scan_looks_for_methods_of_libraries_in_the_frameworks_packages():

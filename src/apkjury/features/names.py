@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import repeat
 
 from apkjury.features.feature import COPY_MARK, Feature, Key, plain_name
@@ -69,14 +70,24 @@ def up_to_date(features: Sequence[Feature]) -> list[Feature]:
     """
     current = list(features)
     unsure = [i for i, f in enumerate(features) if not f.spelling.startswith(f"{f.kind}:")]
+    spelled_right = cache(lambda: _kinds_spelled_right(features))
     for index, now in zip(unsure, identify([features[i].spelling for i in unsure]), strict=True):
         old = features[index]
         if (old.kind, plain_name(old)) == (now.kind, plain_name(now)) or depends_on_header(old):
+            continue
+        # Among right names it is an app's mistake, though selection may have dropped its own twin.
+        if read_alias(tidy(old.spelling)) and now.kind in spelled_right():
             continue
         reading = read_spelling(tidy(old.spelling))
         if not (reading and reading.is_used_permission and old.kind == "other"):
             current[index] = now
     return current
+
+
+def _kinds_spelled_right(features: Sequence[Feature]) -> set[str]:
+    """The kinds of which some name of the platform is written other than as an alias."""
+    platform = set(known_names().values())
+    return {f.kind for f in features if f.key in platform and not read_alias(tidy(f.spelling))}
 
 
 def depends_on_header(feature: Feature) -> bool:
