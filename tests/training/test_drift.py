@@ -140,6 +140,12 @@ def test_a_frame_words_any_size_as_a_reason_does(weight):
     assert result.to_polars().rows(named=True) == [row.to_row() for row in result.rows]
 
 
+def test_a_table_without_rows_gives_an_empty_frame(detectors):
+    table = apkjury.synthetic_sample(50)
+    full, empty = (apkjury.predict(t, detectors[0]) for t in (table, table.take(np.arange(0))))
+    assert empty.to_polars().schema == full.to_polars().schema and empty.to_polars().is_empty()
+
+
 def test_apps_to_label_have_no_label_twin_or_shared_package(frame, detectors):
     copies = pl.concat([frame[:200]] * 3).with_row_index("place")
     copies = copies.with_columns(

@@ -170,7 +170,7 @@ def _joined_reasons(effects: Effects, detector: Detector) -> pl.Series:
     place_of[used] = 1 + np.arange(len(used))
     phrases = detector.phrases(used)
     first, later = (pl.Series(["", *(gap + each for each in phrases)]) for gap in ("", "; "))
-    most = int(min(np.abs(effects.sizes[:, 0]).max(), LARGEST_USUAL_SIZE) * 100) + 1
+    most = int(min(np.abs(effects.sizes[:, 0]).max(initial=0), LARGEST_USUAL_SIZE) * 100) + 1
     steps = (sign * (step / 100) for step in range(most + 1) for sign in (1, -1))
     size_texts = pl.Series(["", *(str(Reason("", "", size)) for size in steps)])
 
@@ -183,8 +183,9 @@ def _joined_reasons(effects: Effects, detector: Detector) -> pl.Series:
             parts.append(size_texts.gather(size_places[nth] * is_found))
         return pl.select(pl.concat_str(parts)).to_series()
 
+    starts = range(0, max(1, len(effects.sizes)), ROWS_AT_ONCE)
     with ThreadPoolExecutor(available_cores()) as pool:
-        return pl.concat(pool.map(joined, range(0, len(effects.sizes), ROWS_AT_ONCE)), rechunk=True)
+        return pl.concat(pool.map(joined, starts), rechunk=True)
 
 
 def _hundredths(sizes: Floats) -> Ints:
