@@ -94,6 +94,29 @@ def test_one_stray_value_does_not_change_the_coding(stray):
     assert scores(table("flags"), detector) == pytest.approx(detector.score(FLAGS))
 
 
+def test_fractions_in_one_column_do_not_stop_the_recoding_of_the_others():
+    own, other = (np.c_[CODINGS[each][:, :5], FLAGS[:, 5] / 2] for each in ("flags", "weights"))
+    own, other = (apkjury.table_from(values, LABELS, NAMES) for values in (own, other))
+    detector = trained(own)
+    assert scores(other, detector) == scores(own, detector)
+
+
+@pytest.mark.parametrize("coding", ["weights", "scaled"])
+def test_an_update_on_weights_scores_them_as_in_its_test(coding):
+    rows = table(coding)
+    run = apkjury.train(rows, from_=trained(table("flags").keep(range(4))))
+    result = apkjury.evaluate(rows.take(run.split.test), run.detector)
+    assert result.metrics == run.result.metrics
+    assert any("Recoded" in note for note in result.notes)
+
+
+def test_an_update_of_the_bundled_detector_still_knows_that_it_had_no_fractions():
+    assert (
+        apkjury.train(table("flags"), from_=apkjury.load_detector()).detector.card.fractions
+        is False
+    )
+
+
 def test_a_missing_column_counts_as_absent_for_a_signed_detector():
     detector, values = trained(table("signed")), CODINGS["signed"].copy()
     values[:, 5] = -1

@@ -116,12 +116,17 @@ class Card(Result, kw_only=True):
     fingerprints: tuple[str, ...] = ()
     """One for each training table, by which `evaluate` knows a copy of it."""
     fractions: bool | None = None
-    """Whether training had fractions, such as TF-IDF, for features of a known kind, if known."""
+    """Whether training had fractions in a feature of a known kind and range [0, 1], if known."""
 
     @property
     def is_published(self) -> bool:
         """Whether all training tables are public ones. Those hold only 0 and 1."""
         return bool(self.sources) and all(source.credit for source in self.sources)
+
+    @property
+    def had_fractions(self) -> bool | None:
+        """`fractions`, also for a card that does not record it but names public tables."""
+        return False if self.is_published else self.fractions
 
     @property
     def min_packages(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from apkjury.arrays import Bools, Sparse
+from apkjury.arrays import Bools, Floats, Sparse
 from apkjury.disk.matrix import is_binary, row_blocks
 from apkjury.errors import require
 from apkjury.features.coding import (
@@ -37,7 +37,7 @@ def in_trained_coding(table: Table, trained: Ranges, card: Card) -> tuple[Table,
     features, presence = table.features, means_presence(table.features)
     flags = (trained.low == 0) & (trained.high == 1)
     # A detector's ranges do not tell flags from weights that were scaled to [0, 1].
-    never_fractions = card.fractions is False or card.is_published
+    never_fractions = card.had_fractions is False
     to_flags, to_signed, weights = [], [], np.zeros_like(flags)
     for cells in _cells_by_source(table):
         reduced = reduced_to_flags(features, trained, cells)
@@ -63,7 +63,7 @@ def in_trained_coding(table: Table, trained: Ranges, card: Card) -> tuple[Table,
         to_signed.append(signed & is_yes_or_no & (low >= 0) & ((low == 0) | are_counts))
 
     notes = []
-    if weights.any() and card.fractions is None and not never_fractions:
+    if weights.any() and card.had_fractions is None:
         notes.append(
             f"The table has fractions in {_names(features, weights)}. The scores are right only "
             "if the training table had such fractions too, and not just 0 and 1."
@@ -79,15 +79,21 @@ def in_trained_coding(table: Table, trained: Ranges, card: Card) -> tuple[Table,
     return replace(table, values=values), notes
 
 
-def has_fractions(table: Table) -> bool:
-    """Whether a feature that an app has or lacks has a value that is no whole number."""
-    if is_binary(table.values):
-        return False
-    presence = means_presence(table.features)
-    return presence.any().item() and any(
-        presence[rows.indices[rows.data != np.rint(rows.data)]].any()
-        for rows in row_blocks(table.values)
-    )
+def scaled_weights(values: Sparse, features: Sequence[Feature], low: Floats, high: Floats) -> Bools:
+    """The features that an app has or lacks, which hold fractions but have the range of a flag."""
+    found = np.zeros(len(features), bool)
+    if is_binary(values):
+        return found
+    for rows in row_blocks(values):
+        found[rows.indices[rows.data != np.rint(rows.data)]] = True
+    return np.asarray(found & means_presence(features) & (low == 0) & (high == 1))
+
+
+def scaled_weights_as_flags(table: Table) -> Table:
+    """With 0 and 1 in the columns of `scaled_weights`."""
+    low, high, _ = count_cells(table.values).ranges
+    chosen = scaled_weights(table.values, table.features, low, high)
+    return replace(table, values=_as_flags(table, np.tile(chosen, (len(table.known), 1))))
 
 
 def in_one_coding(pooled: Table) -> Table:

@@ -29,7 +29,7 @@ from apkjury.seeds import stream
 from apkjury.tables.align import line_up
 from apkjury.tables.load import TableLike
 from apkjury.tables.rarity import nameable
-from apkjury.tables.recode import in_trained_coding
+from apkjury.tables.recode import in_trained_coding, scaled_weights_as_flags
 from apkjury.tables.settings import MIN_PACKAGES
 from apkjury.tables.table import Table
 from apkjury.text import counted, listed, option
@@ -103,6 +103,8 @@ def beside_old_features(table: Table, old: Detector, settings: TrainSettings) ->
         if readable_from_app(table.features[column]) or not apps_only
     ]
     new = table.keep(columns)
+    if old.card.had_fractions is False:  # One answer on the card must hold for old and new columns.
+        new = scaled_weights_as_flags(new)
     return replace(
         lined,
         values=sparse.hstack([lined.values, new.values], format="csr"),
@@ -236,7 +238,7 @@ def _with_history(card: Card, old: Card, old_sha256: str | None) -> Card:
         card,
         sources=(*old.sources, *card.sources),
         fingerprints=(*old.fingerprints, *card.fingerprints),
-        fractions=card.fractions or old.fractions,
+        fractions=card.fractions or old.had_fractions,
         settings=settings,
         facts={"Continued from": origin},
         limits=tuple(dict.fromkeys(limits)),

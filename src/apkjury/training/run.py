@@ -15,7 +15,7 @@ from apkjury.metrics import ScoreHistogram, curves, measure
 from apkjury.models.base import Fitted, sigmoid
 from apkjury.results.base import Run
 from apkjury.results.training import Card, TrainResult
-from apkjury.tables.recode import has_fractions
+from apkjury.tables.recode import scaled_weights
 from apkjury.tables.settings import MIN_PACKAGES
 from apkjury.tables.table import Table
 from apkjury.tables.unknown import whole_rows
@@ -135,6 +135,7 @@ def train_and_test(
         detector, training_rows = learn(table, None)
     synthetic = any(source.synthetic for source in table.sources)
     caveats = [ALL_ROWS] * settings.all_rows + [SYNTHETIC] * synthetic
+    own = replace(table, values=own_values(table, detector), features=detector.features)
     card = msgspec.structs.replace(
         detector.card,
         sources=table.sources,
@@ -142,8 +143,8 @@ def train_and_test(
         metrics=metrics,
         unseen_metrics=unseen_metrics,
         limits=(*caveats, *detector.card.limits),
-        fingerprints=table_fingerprints(table, detector),
-        fractions=has_fractions(table),
+        fingerprints=table_fingerprints(own, detector),
+        fractions=bool(scaled_weights(own.values, own.features, detector.low, detector.high).any()),
     )
     result = TrainResult(
         sources=table.sources,
