@@ -96,6 +96,21 @@ def test_a_run_starts_from_a_network_that_imitates_trees(stage):
     assert any("imitates" in note for note in run.result.notes)
 
 
+def test_a_secure_run_makes_an_earlier_detector_monotone(stage):
+    # The earlier detector relies on uncommon features that only benign apps have.
+    rng = np.random.default_rng(0)
+    marks = (rng.random((len(SAMPLE), 60)) < 0.1) * (SAMPLE.labels == 0)[:, None]
+    names = [*SAMPLE.names[:30], *(f"mark{number}" for number in range(60))]
+    table = table_from(np.hstack([SAMPLE.values[:, :30].toarray(), marks]), SAMPLE.labels, names)
+    old = train(table, model="mlp", hidden=(16, 8), epochs=100).detector
+    stage.found()
+    options = {"from_": old, "features": (), "hidden": None, "secure": True, "monotone": True}
+    run, joined = stage.run({site: {"table": table} for site in "abc"}, **options)
+    assert not any(each.failure for each in run.result.rounds)
+    assert run.detector.card.settings["monotone"]
+    assert "monotone" not in joined[0].personal.card.settings
+
+
 def test_a_secure_run_goes_on_from_a_blend_and_takes_a_late_site(stage, arrivals):
     table = load_table(stage.tables["c"])
     blend = train(table, model="blend", hidden=(8,), epochs=5).detector

@@ -77,6 +77,19 @@ def test_attackers_that_keep_their_weight_plant_no_backdoor_in_a_monotone_detect
     assert min(result.rounds[-1].weights) > 0
 
 
+def test_a_detector_is_monotone_even_if_the_clients_are_too_small_to_send_any_count():
+    options = QUICK | {"min_packages": 100, "clients": 8, "fault": "nan", "faulty": 1}
+    detector = simulate(SAMPLE, monotone=True, **options).detector
+    network, uncommon = detector.model.network, np.flatnonzero(SAMPLE.values.mean(axis=0) < 0.1)
+    assert len(uncommon) and (monotone(network, uncommon).parameters == network.parameters).all()
+
+
+def test_monotone_is_refused_where_it_would_cover_no_feature():
+    signed = apkjury.table_from(2 * SAMPLE.values.toarray() - 1, SAMPLE.labels, SAMPLE.names)
+    with pytest.raises(UserError, match="would guarantee nothing"):
+        simulate(signed, monotone=True, **QUICK)
+
+
 def test_swapped_labels_show_in_the_counts_before_any_juror_votes():
     result = simulate(SAMPLE, fault="label-flip", faulty=1, jurors="none", **QUICK).result
     assert [weight == 0 for weight in result.rounds[0].weights] == [

@@ -12,6 +12,7 @@ from apkjury.detector import Detector, Prepared
 from apkjury.features.coding import Ranges
 from apkjury.features.feature import Feature
 from apkjury.federation import validation
+from apkjury.federation.backdoors import monotone
 from apkjury.federation.messages import Cohort, Describe, Inputs
 from apkjury.federation.preparation import Plan, ServerState
 from apkjury.models.blend import BlendModel
@@ -67,6 +68,9 @@ class WarmStart:
         first[ours], first[-1] = old_first[theirs], old_first[-1]
         for layer, old in zip(later, old_later, strict=True):
             layer[:] = old
+        # Otherwise the first round takes the blame for this change, and `secure` discards it.
+        if self._settings.monotone and state.uncommon is not None:
+            network = monotone(network, state.uncommon)
         return replace(state, inputs=inputs, network=network, notes=(*state.notes, *notes))
 
     def _imitation(self) -> NetworkModel:

@@ -36,6 +36,7 @@ RATE = 0.2
 MIN_CLASS_ROWS, F1_GAIN = 50, 0.02
 OWN_ROWS = "It was adapted to one member's apps, and its figures are for those."
 NOT_PRIVATE = "It can reveal that member's apps, even if the shared detector has privacy."
+LOST_GUARANTEES = "epsilon", "delta", "monotone"
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _adapted(
         summary=f"A personal detector on {len(detector.features):,} features.",
         sources=(*shared.card.sources, *table.sources),
         limits=(OWN_ROWS, NOT_PRIVATE, *shared.card.limits),
-        settings={k: v for k, v in detector.card.settings.items() if k not in ("epsilon", "delta")},
+        settings={k: v for k, v in detector.card.settings.items() if k not in LOST_GUARANTEES},
         notes=(),
     )
     return replace(detector, threshold=threshold, card=card), notes

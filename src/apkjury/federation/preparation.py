@@ -273,6 +273,11 @@ def prepare(
         fired[client], is_flag[client] = each.fired[:, columns], each.is_flag[columns]
     profile = _profile(client_rows, fired, is_flag | statistics.is_flag, plan)
     if profile and settings.monotone:
+        require(
+            len(profile.uncommon),
+            f"No feature is uncommon, so {option('monotone', True)} would guarantee nothing. If "
+            "the table has -1 for an absent feature, change that to 0.",
+        )
         notes.append(
             f"{len(profile.uncommon):,} of the {len(columns):,} features are uncommon, and can "
             "only raise a score."
@@ -346,8 +351,9 @@ def _profile(client_rows: Ints, fired: Ints, is_flag: Bools, plan: Plan) -> Prof
     profile = profile_of(client_rows, fired, is_flag)
     if own_model_named(plan.settings.model):
         return replace(profile, uncommon=np.arange(0), split_by_class=False)
-    # The search for triggers follows the slopes of a ReLU network.
-    can_harden = plan.recipe.hidden and plan.recipe.activation == "relu"
+    # The search for triggers follows the slopes of a ReLU network, on synthetic malware.
+    is_relu = plan.recipe.hidden and plan.recipe.activation == "relu"
+    can_harden = plan.settings.monotone or (is_relu and profile.malware_rates.any())
     return profile if can_harden else replace(profile, uncommon=np.arange(0))
 
 

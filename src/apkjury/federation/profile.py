@@ -55,7 +55,7 @@ def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools) -> Profile:
         usual = prevalence.max(axis=0)
     inverted = _is_inverted(class_rows, fired, benign, malware) & ~unlike
     return Profile(
-        uncommon=np.flatnonzero(usual < UNCOMMON_SHARE) if malware.any() else np.arange(0),
+        uncommon=np.flatnonzero(usual < UNCOMMON_SHARE),
         malware_rates=malware.astype(np.float32),
         unlike=np.flatnonzero(unlike),
         split_by_class=_is_split_by_class(class_rows[class_rows.any(axis=1)], share),
