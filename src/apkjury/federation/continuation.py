@@ -25,6 +25,8 @@ from apkjury.text import option
 from apkjury.training.replay import replay_rows
 
 IMITATION_ROWS = 20_000
+# For a detector that hides its feature rates. It records 1, which would make all rows the same.
+ASSUMED_RATE = 0.2
 
 
 class WarmStart:
@@ -76,6 +78,8 @@ class WarmStart:
     def _imitation(self) -> NetworkModel:
         """A network of the run's shape, trained on synthetic rows that the detector labelled."""
         detector, recipe, seed = self._detector, self._recipe, self._settings.seed
+        if np.isin(detector.prevalence, (0, 1)).all():
+            detector = dataclasses.replace(detector, prevalence=detector.prevalence * ASSUMED_RATE)
         rows = replay_rows(detector, IMITATION_ROWS, stream(seed, "imitation"))
         ranges = detector.low, detector.high, np.asarray((rows.values != 0).mean(axis=0))
         scaling = Scaling.of(*ranges, shrink=recipe.shrink, logarithmic=recipe.logarithmic)
