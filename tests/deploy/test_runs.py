@@ -322,6 +322,15 @@ def test_the_detector_of_two_sites_has_no_number_to_subtract_ones_own_from(stage
     assert apkjury.evaluate(tables["b"], run.detector).coverage > 0.9
 
 
+def test_a_third_site_without_test_rows_does_not_hide_the_figures_of_two(stage):
+    stage.found()
+    table = load_table(stage.tables["c"])
+    unlabelled = dataclasses.replace(table, labels=np.full_like(table.labels, -1))
+    run, _ = stage.run(ALL | {"c": {"table": unlabelled}}, rounds=5, rate=0.01)
+    assert run.result.trainers == tuple("abc") and run.result.metrics.rows
+    assert run.detector.card.metrics is None
+
+
 def test_a_site_of_flags_beside_sites_of_counts_keeps_its_weight(stage):
     stage.found("abc")
     tables = {name: apkjury.synthetic_sample(400, seed=seed) for seed, name in enumerate("abc")}

@@ -96,6 +96,27 @@ def test_a_run_starts_from_a_network_that_imitates_trees(stage):
     assert any("imitates" in note for note in run.result.notes)
 
 
+def test_a_run_imitates_a_detector_that_hides_its_feature_rates(stage):
+    table = load_table(stage.tables["c"])
+    old = train(table, model="mlp", hidden=(16,), epochs=20).detector
+    old = dataclasses.replace(old, prevalence=np.ones_like(old.prevalence))
+    stage.found("a")
+    run, _ = stage.run({"a": {}}, from_=old, hidden=(32,), rounds=1, rate=1e-3, epochs=1)
+    assert np.corrcoef(run.detector.score(table), old.score(table))[0, 1] > 0.9
+
+
+def test_a_late_third_site_does_not_hide_the_feature_rates_of_two(stage, arrivals):
+    stage.found("ab")
+    served, _, _ = stage.serve(progress=(pause := Pause())), stage.join("a"), stage.join("b")
+    assert pause.reached.wait(PATIENCE)
+    invite(stage.folder, "c", stage.invitation("c"))
+    stage.join("c")
+    until(lambda: "c" in arrivals)
+    pause.over.set()
+    run = served.result(PATIENCE)
+    assert run.result.trainers == tuple("abc") and np.isin(run.detector.prevalence, (0, 1)).all()
+
+
 def test_a_secure_run_makes_an_earlier_detector_monotone(stage):
     # The earlier detector relies on uncommon features that only benign apps have.
     rng = np.random.default_rng(0)

@@ -7,6 +7,7 @@ from queue import Empty
 from typing import Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 import apkjury
 from apkjury.deploy import audit, keys, protocol
@@ -83,6 +84,8 @@ class SiteCohort:
         self.revoked: set[str] = set()
         self.senders: set[str] = set()
         """The sites that have sent an update since this set was last emptied."""
+        self.testers: set[str] = set()
+        """The sites that had rows in the last unmasked histograms of scores."""
         self._asked: dict[str, dict[str, object]] = {}
         self._audit = members.audit
 
@@ -131,6 +134,8 @@ class SiteCohort:
         noisy = isinstance(request, Score) and request.rows == "training"
         if isinstance(request, Judge | Score) and not noisy:  # a private site would only decline
             sites -= {site for site, record in self.records.items() if record.privacy}
+        if isinstance(request, Score):
+            self.testers = set()
         instruction = _Instruction.of(request)
         pairs = len(request.columns) ** 2 if isinstance(request, CountPairs) else 0
         statistics = STATISTICS_BYTES_PER_FEATURE * len(self._terms.features)
@@ -145,6 +150,8 @@ class SiteCohort:
                 if site in self._arrivals:  # Its table may have grown. The next round counts that.
                     rows = min(answer.rows, self.declared_rows.get(site, answer.rows))
                     answer = msgspec.structs.replace(answer, rows=rows)
+            if isinstance(request, Score) and isinstance(answer, np.ndarray) and answer.any():
+                self.testers.add(site)
             if not isinstance(answer, protocol.Declined):
                 yield self.names.index(site), answer
             elif self.declined.get(site) != answer.reason:

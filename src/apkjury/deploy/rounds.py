@@ -46,8 +46,8 @@ CHECKPOINT = "checkpoint"
 MIN_SITES_IN_FIGURES = 3
 """With fewer, a site could subtract its own numbers from the detector's, and get another site's."""
 NO_FIGURES = (
-    "The detector file has no test figures, row counts or feature rates, because they would come "
-    "from fewer than three sites."
+    "The federation's test figures, row counts and feature rates are not in the detector file, "
+    "because some would come from fewer than three sites."
 )
 
 
@@ -112,8 +112,11 @@ class Checkpoint(Stored, tag="checkpoint"):
     """As in `SiteCohort`."""
     trainers: set[str] = set()
     """The sites that have sent a usable update."""
+    described: set[str] = set()
+    """The sites whose counts are in the feature rates. Those of a late site are not."""
 
     def __post_init__(self) -> None:
+        self.described = self.described or set(self.records)
         if not self.founders:  # 0.2.0 kept neither
             self.founders = len(self.names)
             self.trainers = {
@@ -157,6 +160,8 @@ class Rounds:
         checkpoint = Checkpoint(
             run, tuple(cohort.names), cohort.records, state, seconds, None, run_id, cohort.founders
         )
+        if not self.plan.settings.secure:  # A site may have joined, and then sent no counts.
+            checkpoint.described = {cohort.names[member] for member in state.members}
         checkpoint.save(self.checkpoint_path)
         return checkpoint
 
@@ -189,7 +194,9 @@ class Rounds:
             raise UserError(f"{collapse} {collapse_advice(settings)}")
         declined = self.cohort.declined.items()
         notes += [f"{site} declined a request: {why}." for site, why in declined]
-        checkpoint.outcome = _outcome(detector, histogram, checkpoint, settings, notes)
+        checkpoint.outcome = _outcome(
+            detector, histogram, self.cohort.testers, checkpoint, settings, notes
+        )
         checkpoint.save(self.checkpoint_path)
         return checkpoint.outcome
 
@@ -277,6 +284,7 @@ def _round_line(record: RoundRecord, rounds: int, names: Sequence[str]) -> str:
 def _outcome(
     detector: Detector,
     histogram: ScoreHistogram,
+    testers: set[str],
     checkpoint: Checkpoint,
     settings: FederationSettings,
     notes: list[str],
@@ -321,7 +329,8 @@ def _outcome(
         run=checkpoint.run_id,
     )
     detector = dataclasses.replace(detector, card=card)
-    if len(checkpoint.names) > 1 and 0 < len(records.keys() - private) < MIN_SITES_IN_FIGURES:
+    sizes = (len(sites - private) for sites in (checkpoint.described, checkpoint.trainers, testers))
+    if len(checkpoint.names) > 1 and any(0 < size < MIN_SITES_IN_FIGURES for size in sizes):
         detector = _without_figures(detector)
         result = replace(result, notes=(*result.notes, NO_FIGURES))
     return Outcome(encode_detector(detector), result, list(checkpoint.names))
