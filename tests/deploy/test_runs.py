@@ -310,6 +310,21 @@ def test_traces_are_left_out_unless_every_site_has_them(stage, traced, secure):
     run, _ = stage.run(sites, features=table, strategy="fedavg", secure=secure)
     assert any(each.kind == "syscall" for each in run.detector.features) == (traced == "abc")
     assert run.detector.card.metrics and run.detector.prevalence.min() < 1
+    if not secure:
+        assert "too rare at c, so" in run.result.notes[0]
+        again, _ = stage.run(sites, features=table, from_=train(table, epochs=1).detector)
+        assert again.detector.features == table.features and "stay" in again.result.notes[0]
+
+
+def test_sites_with_different_findings_keep_them(stage):
+    plain, names = apkjury.synthetic_sample(200), ["finding:one", "finding:other"]
+    sites = {}
+    for site, has in {"a": [1, 0], "b": [0, 1]}.items():
+        cells = np.hstack([plain.values.toarray(), np.outer(np.arange(200) % 4 == 0, has)])
+        sites[site] = {"table": apkjury.table_from(cells, plain.labels, [*plain.names, *names])}
+    stage.found("ab")
+    run, _ = stage.run(sites, features=[own["table"] for own in sites.values()], rounds=1)
+    assert sum(each.kind == "finding" for each in run.detector.features) == 2
 
 
 def test_the_detector_of_two_sites_has_no_number_to_subtract_ones_own_from(stage):
@@ -340,3 +355,15 @@ def test_a_site_of_flags_beside_sites_of_counts_keeps_its_weight(stage):
         tables[name] = apkjury.table_from(cells, tables[name].labels, tables[name].names)
     run, _ = stage.run({name: {"table": t} for name, t in tables.items()}, features=tables["c"])
     assert run.detector.high.max() == 1 and not any(each.discounted for each in run.result.rounds)
+    assert "only 0 and 1 at c." in run.result.notes[0]
+
+
+def test_a_site_of_flags_leaves_the_counts_of_a_kind_that_it_lacks(stage):
+    stage.found()
+    flags = apkjury.synthetic_sample(400)
+    is_api = np.array([each.kind == "api" for each in flags.features])
+    cells = flags.values.toarray() * np.random.default_rng(0).integers(1, 50, flags.values.shape)
+    counts = apkjury.table_from(cells, flags.labels, flags.names)
+    tables = {"a": counts, "b": counts, "c": flags.keep(np.flatnonzero(~is_api))}
+    run, _ = stage.run({name: {"table": t} for name, t in tables.items()}, features=flags, rounds=1)
+    assert run.detector.high[~is_api].max() == 1 and run.detector.high[is_api].min() > 1

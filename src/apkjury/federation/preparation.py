@@ -6,6 +6,7 @@ feature statistics, chooses and scales the inputs, and pre-trains.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 import msgspec
@@ -36,7 +37,7 @@ from apkjury.selection.counts import Counts
 from apkjury.selection.methods import NEED_PAIRS, Selection, check_method, select_from_counts
 from apkjury.tables.table import Table
 from apkjury.tables.unknown import of_kinds
-from apkjury.text import counted, option
+from apkjury.text import counted, listed, option
 from apkjury.training.statistics import FeatureStatistics, candidate_columns
 
 MAX_PAIRED_FEATURES = 10_000
@@ -239,10 +240,10 @@ def prepare(
     columns, notes = candidate_columns(
         features, released, settings, extracted=extracted, nameable=nameable
     )
-    everywhere = np.all([each.noisy | each.fired.any(axis=0) for each in by_client.values()], 0)
-    if isinstance(cohort, SummedCohort):
-        everywhere = cohort.at_every_client
-    columns, more_notes = _without_partial_kinds(features, columns, everywhere)
+    # A private client's counts and ranges do not show what its table lacks.
+    exact = {cohort.names[client]: each for client, each in by_client.items() if not each.noisy}
+    inherited = plan.start.columns if plan.start else np.arange(0)
+    columns, more_notes = _without_partial_kinds(features, columns, inherited, cohort, exact)
     notes += more_notes
     if settings.fpr:
         # Now, and not once the rounds are spent. Each client rounds the share that it holds out.
@@ -260,7 +261,7 @@ def prepare(
             f"In {len(cut):,} features, such as {features[cut[0]].spelling}, some clients' values "
             "lay far beyond the others' and were limited."
         )
-    statistics, more_notes = _in_one_coding(features, statistics, list(by_client.values()))
+    statistics, more_notes = _in_one_coding(features, statistics, inherited, exact)
     notes += more_notes
     statistics, rates = statistics.keep(columns), None
     if settings.jurors == "counts":
@@ -309,40 +310,62 @@ def prepare(
 
 
 def _without_partial_kinds(
-    features: Sequence[Feature], columns: Ints, everywhere: Bools
+    features: Sequence[Feature],
+    columns: Ints,
+    inherited: Ints,
+    cohort: Cohort,
+    clients: Mapping[str, FeatureStatistics],
 ) -> tuple[Ints, list[str]]:
-    """Leave out an optional kind, such as traces, if it has no feature that every client has."""
+    """Leave out an optional kind, such as traces, if some client has no feature of it."""
     kinds, notes = {features[column].kind for column in columns.tolist()}, []
     for kind in sorted(kind for kind in kinds if KINDS[kind].is_new):
         of_kind = of_kinds(features, [kind])
-        if not everywhere[of_kind].any() and not of_kind[columns].all():
-            columns = columns[~of_kind[columns]]
-            notes.append(
-                f"Left out the features of the kind `{kind}`. Not every client has them, so a "
-                "model would learn which client a row is from."
-            )
+        lacking = sorted(name for name, each in clients.items() if not each.high[of_kind].any())
+        if isinstance(cohort, SummedCohort):  # A sum tells this only feature by feature.
+            lacking = [] if cohort.at_every_client[of_kind].any() else ["some clients"]
+        if not lacking or of_kind[columns].all():
+            continue
+        columns = columns[~of_kind[columns]]
+        outcome = (
+            f"Those of the {option('from_')} detector stay. A run without it leaves them out."
+            if of_kind[inherited].any()
+            else "They were left out."
+        )
+        notes.append(
+            f"Features of the kind `{kind}` are missing or too rare at {listed(lacking)}, so a "
+            f"model can learn from them which client a row is from. {outcome}"
+        )
     return columns, notes
 
 
 def _in_one_coding(
-    features: Sequence[Feature], merged: FeatureStatistics, clients: Sequence[FeatureStatistics]
+    features: Sequence[Feature],
+    merged: FeatureStatistics,
+    inherited: Ints,
+    clients: Mapping[str, FeatureStatistics],
 ) -> tuple[FeatureStatistics, list[str]]:
     """Where one client has only 0 and 1, the others' counts end at 1, as in a pool of tables."""
     usual = Ranges(merged.low, merged.high, merged.prevalence)
     if not usual.is_amount.any():
         return merged, []
-    mixed = np.zeros(len(features), bool)
-    for each in (each for each in clients if not each.noisy):
+    are_counts = means_presence(features) & (merged.low >= 0) & (merged.high > 1)
+    are_counts[inherited] = False  # They keep the ranges that the earlier detector learnt with.
+    mixed, names = np.zeros(len(features), bool), []
+    for name, each in sorted(clients.items()):
         ranges, amounts = Ranges(each.low, each.high, each.prevalence), (~each.is_flag).astype(int)
         given = Cells(ranges, each.fired.sum(axis=0), amounts, amounts)
-        mixed |= each.is_flag & reduced_to_flags(features, usual, given).any()
-    mixed &= means_presence(features) & (merged.low >= 0) & (merged.high > 1)
+        if (are_counts & reduced_to_flags(features, usual, given)).any():
+            # A small kind has too little evidence of its own, so it follows the large one.
+            kinds = {feature.kind for feature in compress(features, each.high > 0)}
+            kinds -= {feature.kind for feature in compress(features, ~each.is_flag)}
+            mixed |= are_counts & of_kinds(features, kinds)
+            names.append(name)
     note = (
-        f"Some clients have counts of {counted(int(mixed.sum()), 'feature')}, and others only 0 "
-        "and 1. Every count above 0 was taken as 1."
+        f"For {counted(int(mixed.sum()), 'feature')}, some clients have counts, but there is only "
+        f"0 and 1 at {listed(names)}. Every count above 0 was taken as 1."
     )
     high = np.where(mixed, np.float32(1), merged.high)
-    return replace(merged, low=merged.low * ~mixed, high=high), [note] * int(mixed.any())
+    return replace(merged, low=merged.low * ~mixed, high=high), [note] * bool(names)
 
 
 def _profile(client_rows: Ints, fired: Ints, is_flag: Bools, plan: Plan) -> Profile | None:
