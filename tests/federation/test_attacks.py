@@ -85,9 +85,24 @@ def test_a_detector_is_monotone_even_if_the_clients_are_too_small_to_send_any_co
 
 
 def test_monotone_is_refused_where_it_would_cover_no_feature():
-    signed = apkjury.table_from(2 * SAMPLE.values.toarray() - 1, SAMPLE.labels, SAMPLE.names)
+    names = [f"x{number}" for number in range(len(SAMPLE.names))]
+    unknown = apkjury.table_from(2 * SAMPLE.values.toarray() - 1, SAMPLE.labels, names)
     with pytest.raises(UserError, match="would guarantee nothing"):
-        simulate(signed, monotone=True, **QUICK)
+        simulate(unknown, monotone=True, **QUICK)
+
+
+def test_a_table_of_minus_and_plus_one_gets_the_same_defence_as_one_of_0_and_1():
+    signs = 2 * SAMPLE.values.toarray() - 1
+    signed = simulate(apkjury.table_from(signs, SAMPLE.labels, SAMPLE.names), **QUICK).detector
+    assert (signed.score(signs) == simulate(SAMPLE, **QUICK).detector.score(SAMPLE)).all()
+
+
+def test_a_comparison_gives_monotone_to_the_jury_alone():
+    grid = {"faults": ["backdoor"], "partitions": ["iid"], "seeds": 1, "rounds": 3, "threads": 1}
+    table = with_uncommon_features(2000)
+    result = apkjury.compare_strategies(table, strategies="jury", monotone=True, **grid)
+    hidden = {each.strategy: each.backdoor_success for each in result.outcomes if each.fault}
+    assert hidden["jury"] == 0 < hidden["fedavg"]
 
 
 def test_swapped_labels_show_in_the_counts_before_any_juror_votes():

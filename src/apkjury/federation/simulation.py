@@ -43,7 +43,8 @@ from apkjury.results.federation import ClientRecord, PrivacyRecord, RoundRecord,
 from apkjury.results.training import Metrics
 from apkjury.seeds import stream
 from apkjury.tables.load import TableLike
-from apkjury.tables.rarity import nameable
+from apkjury.tables.rarity import nameable, nameable_columns
+from apkjury.tables.recode import signs_as_flags
 from apkjury.tables.sample import synthetic_sample
 from apkjury.tables.table import Table, set_aside
 from apkjury.text import option
@@ -99,6 +100,8 @@ def simulate(
     needs_rows = fault or callable(partition) or plan.trusted or settings.select
     streamed = not (needs_rows or settings.epsilon or settings.baselines)
     table = settings.load(*(data or [synthetic_sample()]), progress=progress, streamed=streamed)
+    if plan.strategy.adapts and settings.recipe == "default":
+        table = signs_as_flags(table)  # The defence against backdoors needs 0 for "absent".
     if settings.partition.startswith("column:"):
         table = set_aside(table, settings.partition.removeprefix("column:"))
     require(
@@ -163,7 +166,10 @@ class _Simulation:
         settings, shards = self.settings, self._deal(table)
         table, labels = _hide_labels(table, settings), table.labels
         require_both_classes(class_counts(table.labels))
-        attack = self.attack
+        attack, notes = self.attack, list[str]()
+        if table.extracted and not attack:
+            # Otherwise each client would hold counts of millions of names that no detector gets.
+            table, test, notes = _without_rare_names(table, test, settings.min_packages)
         faulty = choose_attackers(attack, table, shards, settings) if attack else {}
         clients = [
             FaultyClient(attack, faulty[index], settings)
@@ -180,6 +186,7 @@ class _Simulation:
                 nameable=nameable(table, settings.min_packages),
                 progress=self.progress,
             )
+            state = msgspec.structs.replace(state, notes=(*notes, *state.notes))
             state, rounds = self._run_rounds(coordinator, state, test)
             detector = coordinator.detector(state)
         if not settings.epsilon:
@@ -262,6 +269,15 @@ def _coordinator(cohort: Cohort, features: Sequence[Feature], plan: Plan) -> Coo
 
 def _name(choice: object) -> str:
     return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
+
+
+def _without_rare_names(
+    table: Table, test: Table | None, least: int | None
+) -> tuple[Table, Table | None, list[str]]:
+    columns, notes = nameable_columns(table, least)
+    if notes:
+        table, test = table.keep(columns), None if test is None else test.keep(columns)
+    return table, test, notes
 
 
 def _hide_labels(table: Table, settings: SimulationSettings) -> Table:

@@ -165,13 +165,17 @@ def nameable(table: Table, least: int | None = None) -> Bools:
     return allowed
 
 
+def nameable_columns(table: Table, least: int | None = None) -> tuple[Ints, list[str]]:
+    """The columns that may be named to others, and a note if there are any others."""
+    columns = np.flatnonzero(nameable(table, least))
+    require(len(columns), TOO_FEW_PACKAGES)
+    hidden = len(table.features) - len(columns)
+    return columns, [rare_names_note(hidden)] if hidden else []
+
+
 def with_nameable_features(table: Table, least: int | None = None) -> tuple[Table, list[str]]:
-    """The table without the features that may not be named to others, and a note on them."""
-    allowed = nameable(table, least)
-    require(allowed.any(), TOO_FEW_PACKAGES)
-    if allowed.all():
-        return table, []
-    return table.keep(np.flatnonzero(allowed)), [rare_names_note(int((~allowed).sum()))]
+    columns, notes = nameable_columns(table, least)
+    return table.keep(columns) if notes else table, notes
 
 
 def rare_names_note(count: int) -> str:

@@ -127,8 +127,9 @@ def signs_as_flags(table: Table) -> Table:
 
     A site cannot see how the others code their tables, so all of them use 0 and 1.
     """
-    if table.values.data.min(initial=0) >= 0:
+    if is_binary(table.values) or all(r.data.min(initial=0) >= 0 for r in row_blocks(table.values)):
         return table
+    table = loaded(table)
     signed = np.array([_are_signed(cells) for cells in _cells_by_source(table)])
     return replace(table, values=_as_flags(table, signed & means_presence(table.features)))
 
