@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from scipy import sparse
 
 from apkjury.arrays import BENIGN, MALWARE, UNLABELLED, Bools, Floats, Ints, Sparse
+from apkjury.disk.matrix import in_memory, map_rows
 from apkjury.errors import require
 from apkjury.features.feature import Feature
 from apkjury.federation.backdoors import padded_malware
@@ -88,9 +89,11 @@ class Rows:
         return np.array([packages_having(part.values, part.packages) for part in parts])
 
     def scaled(self, inputs: Inputs) -> Sparse:
+        """A large table's clients keep these on disk, and each loads its own while it works."""
         if self._last is None or self._last[0] is not inputs:
-            self._last = inputs, inputs.of(self.values)
-        return self._last[1]
+            scaled = map_rows(lambda rows, _: inputs.of(rows), self.values, len(inputs.columns))
+            self._last = inputs, scaled
+        return in_memory(self._last[1])
 
 
 class Client:
