@@ -18,7 +18,7 @@ from apkjury.seeds import stream
 from apkjury.studies.runs import Run, run_all
 from apkjury.studies.strategies import outcome
 
-# No constant of the rule was chosen on any seed in this file.
+# No constant of the rule was chosen on these seeds.
 SEEDS = range(701, 704)
 SMALL, LARGE = ("drebin", "naticusdroid"), ("kronodroid", "md46k")
 SKEWED = "dirichlet:0.5"
@@ -125,8 +125,17 @@ def faults_counts():
     fault_table(SMALL, range(301, 306), EIGHT_FAULTS, [SKEWED], jurors="counts")
 
 
+def faults_fresh():
+    """The seeds of `faults` are those of 0.2.0's figures, and one of them led to a change."""
+    fault_table(SMALL[1:], range(801, 806), EIGHT_FAULTS, [SKEWED])
+
+
 def faults_large():
-    fault_table(LARGE[:1], range(201, 203), EIGHT_FAULTS, [SKEWED])
+    fault_table(LARGE[:1], range(201, 206), EIGHT_FAULTS, [SKEWED])
+
+
+def faults_rare():
+    fault_table(LARGE[1:], range(401, 404), EIGHT_FAULTS, ["iid"])
 
 
 def faults_three_clients():
@@ -143,13 +152,22 @@ def vendor_and_stores(table, clients, rng):
     return np.flatnonzero(table.labels == 1), benign[::2], benign[1::2]
 
 
+def with_a_mixed_site(table, clients, rng):
+    mixed = rng.random(len(table)) < 0.3
+    sites = vendor_and_stores(table, clients, rng)
+    return *(rows[~mixed[rows]] for rows in sites), np.flatnonzero(mixed)
+
+
 def one_class():
     def row(name, seed=SEEDS[0]):
-        split = default_run(name, seed, partition=vendor_and_stores)
-        pooled = train(table_named(name), model="mlp", seed=seed)
-        return name, *(percent(run.result.metrics.f1, 1) for run in (split, pooled))
+        runs = [
+            default_run(name, seed, partition=p) for p in (vendor_and_stores, with_a_mixed_site)
+        ]
+        runs.append(train(table_named(name), model="mlp", seed=seed))
+        return name, *(percent(run.result.metrics.f1, 1) for run in runs)
 
-    print_table("F1, one class a site", ("Table", "Federated", "Pooled"), map(row, SMALL + LARGE))
+    columns = "Table", "Federated", "With a mixed site", "Pooled"
+    print_table("F1, one class a site", columns, map(row, SMALL + LARGE))
 
 
 def unlike():
@@ -217,5 +235,6 @@ def private():
 if __name__ == "__main__":
     run_parts(
         *(backdoors, rare_malware, other_backdoors, unlike, one_class, private, small_sites),
-        *(faults, faults_counts, faults_large, faults_three_clients, other_faults),
+        *(faults, faults_counts, faults_fresh, faults_large, faults_rare),
+        *(faults_three_clients, other_faults),
     )

@@ -22,6 +22,29 @@ def test_one_class_at_each_client_is_as_good_as_pooled_rows():
     assert all(c.alone is None and c.personal == c.federated for c in result.clients)
 
 
+def with_mixed_sites(share, sites, strays):
+    """A vendor and two stores, of whose rows `strays` are of the other class, and mixed sites."""
+
+    def partition(table, clients, rng):
+        mixed = rng.random(len(table)) < share
+        at_vendor = (table.labels == 1) ^ (rng.random(len(table)) < strays)
+        stores = np.flatnonzero(~at_vendor & ~mixed)
+        others = np.array_split(np.flatnonzero(mixed), sites)
+        return np.flatnonzero(at_vendor & ~mixed), stores[::2], stores[1::2], *others
+
+    return partition
+
+
+def test_a_large_site_with_both_classes_does_not_spoil_a_federation_of_one_class_sites():
+    result = simulate(SAMPLE, partition=with_mixed_sites(0.4, 1, 0), hidden=(16,)).result
+    assert result.settings["jurors"] == "none" and result.metrics.accuracy > 0.9
+
+
+def test_skewed_clients_that_can_learn_locally_keep_their_jurors():
+    result = simulate(SAMPLE, partition=with_mixed_sites(0.15, 3, 0.015), hidden=(16,)).result
+    assert result.settings["jurors"] == "clients" and result.metrics.accuracy > 0.9
+
+
 def test_summed_gradients_survive_a_class_that_is_sometimes_away():
     result = simulate(SAMPLE, partition=vendor_and_stores, hidden=(16,), dropout=0.3).result
     assert any("vendor" in record.absent for record in result.rounds)

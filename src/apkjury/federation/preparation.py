@@ -272,7 +272,8 @@ def prepare(
     is_flag = np.zeros((size, len(columns)), bool)
     for client, each in by_client.items():
         fired[client], is_flag[client] = each.fired[:, columns], each.is_flag[columns]
-    profile = _profile(client_rows, fired, is_flag | statistics.is_flag, plan)
+    private = any(each.noisy for each in by_client.values())
+    profile = _profile(client_rows, fired, is_flag | statistics.is_flag, private, plan)
     if profile and settings.monotone:
         require(
             len(profile.uncommon),
@@ -299,7 +300,7 @@ def prepare(
         firing_rates=rates,
         profile=profile,
         present=present_features(fired, statistics.prevalence),
-        private=any(each.noisy for each in by_client.values()),
+        private=private,
     )
     if own := own_model_named(settings.model):
         inputs = Inputs(columns, Unscaled(statistics.low, statistics.high))
@@ -368,10 +369,12 @@ def _in_one_coding(
     return replace(merged, low=merged.low * ~mixed, high=high), [note] * bool(names)
 
 
-def _profile(client_rows: Ints, fired: Ints, is_flag: Bools, plan: Plan) -> Profile | None:
+def _profile(
+    client_rows: Ints, fired: Ints, is_flag: Bools, private: bool, plan: Plan
+) -> Profile | None:
     if not plan.strategy.adapts or plan.settings.recipe == "paper":
         return None
-    profile = profile_of(client_rows, fired, is_flag)
+    profile = profile_of(client_rows, fired, is_flag, private)
     if own_model_named(plan.settings.model):
         return replace(profile, uncommon=np.arange(0), split_by_class=False)
     # The search for triggers follows the slopes of a ReLU network, on synthetic malware.

@@ -18,10 +18,11 @@ MIN_ROWS_FOR_RATES, MIN_CLIENTS_FOR_RATES = 20, 3
 # Two clients are alike if each has at least this much of what the other's apps usually have.
 MIN_OVERLAP = 0.6
 FULL_COVERAGE = 0.8
-# A client lacks a class if it has less than this of the rows that the overall mix would give it.
-LACKING_SHARE = 0.1
-# Local training needs the clients that have both classes to hold this much of each.
-MIN_MIXED_SHARE = 0.25
+# Of the rows of a class that the overall mix would give a client: it is short of it, or has none.
+LACKING_SHARE, ABSENT_SHARE = 0.1, 0.01
+# Local training needs the clients that have both classes to hold this much of each. Noisy or
+# summed counts do not show who has none of a class, so they must show more.
+MIN_MIXED_SHARE, SAFE_MIXED_SHARE = 0.05, 0.25
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -39,7 +40,7 @@ class Profile(msgspec.Struct, frozen=True):
     """The clients whose counts of each class resemble the others' counts of the other class."""
 
 
-def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools) -> Profile:
+def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools, noisy: bool = False) -> Profile:
     """From clients x classes, clients x classes x features, and clients x features."""
     class_rows, share = client_rows[:, :UNLABELLED], malware_share(client_rows)
     prevalence = (fired.sum(axis=1) / np.maximum(client_rows.sum(axis=1), 1)[:, None]).astype("f4")
@@ -58,7 +59,7 @@ def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools) -> Profile:
         uncommon=np.flatnonzero(usual < UNCOMMON_SHARE),
         malware_rates=malware.astype(np.float32),
         unlike=np.flatnonzero(unlike),
-        split_by_class=_is_split_by_class(class_rows[class_rows.any(axis=1)], share),
+        split_by_class=_is_split_by_class(class_rows[class_rows.any(axis=1)], share, noisy),
         inverted=tuple(np.flatnonzero(inverted).tolist()),
     )
 
@@ -121,11 +122,16 @@ def _unlike(prevalence: Floats) -> Bools:
     return np.asarray(described & (2 * peers <= described.sum()))
 
 
-def _is_split_by_class(class_rows: Ints, share: float) -> bool:
+def _is_split_by_class(class_rows: Ints, share: float, noisy: bool) -> bool:
+    """Whether local training would fail. Only that is worth the loss of the jurors."""
     expected = class_rows.sum(axis=1, keepdims=True) * np.array([1 - share, share])
+    # Such clients barely move, and the jury clips every update to a few times the median one.
+    if 2 * (class_rows + 0.5 < ABSENT_SHARE * expected).any(axis=1).sum() > len(class_rows):
+        return True
     lacks_a_class = (class_rows < LACKING_SHARE * expected).any(axis=1)
     # At least half of the clients, so that a minority cannot switch the jurors off by lying.
     if 2 * lacks_a_class.sum() < len(class_rows):
         return False
     mixed = class_rows[~lacks_a_class].sum(axis=0)
-    return bool((mixed < MIN_MIXED_SHARE * class_rows.sum(axis=0)).any())
+    least = SAFE_MIXED_SHARE if noisy else MIN_MIXED_SHARE
+    return bool((mixed < least * class_rows.sum(axis=0)).any())

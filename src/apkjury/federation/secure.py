@@ -19,7 +19,7 @@ from apkjury.federation.coordinator import Coordinator
 from apkjury.federation.jurors import objects
 from apkjury.federation.messages import Check
 from apkjury.federation.preparation import Plan, ServerState
-from apkjury.federation.profile import MIN_MIXED_SHARE
+from apkjury.federation.profile import SAFE_MIXED_SHARE
 from apkjury.federation.summing import MaskingCohort, SummedCohort
 from apkjury.metrics import ScoreHistogram
 from apkjury.progress import Progress, silent
@@ -57,7 +57,7 @@ class SecureCoordinator(Coordinator):
         state = replace(state, private=sums.private > 0)
         labelled = state.client_rows[0, :UNLABELLED]
         is_split = 2 * sums.lacking_a_class >= len(self._clients.names) and bool(
-            (sums.mixed_rows < MIN_MIXED_SHARE * labelled).any()
+            (sums.mixed_rows < SAFE_MIXED_SHARE * labelled).any()
         )
         if not (state.profile and is_split):
             return state
