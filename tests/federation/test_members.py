@@ -6,6 +6,7 @@ from scipy.special import expit
 
 import apkjury
 from apkjury import UserError, simulate
+from apkjury.federation.profile import profile_of
 from apkjury.models.registry import MODELS
 
 SAMPLE = apkjury.synthetic_sample(3000)
@@ -147,3 +148,13 @@ def test_the_jury_judges_a_model_of_ones_own(logistic):
     assert result.metrics.accuracy > 0.9 and result.pooled.accuracy > 0.85
     with pytest.raises(UserError, match="trains itself"):
         simulate(SAMPLE, model=logistic, epsilon=3)
+
+
+def test_unlabelled_rows_show_that_a_feature_is_common_if_most_clients_have_them():
+    def uncommon(clients_with_unlabelled):
+        rows, fired = np.tile([15, 15, 0], (5, 1)), np.zeros((5, 3, 2), np.int64)
+        fired[:, :2, 0] = 10
+        rows[:clients_with_unlabelled, 2], fired[:clients_with_unlabelled, 2] = 1000, (600, 200)
+        return profile_of(rows, fired, np.ones((5, 2), bool)).uncommon.tolist()
+
+    assert (uncommon(2), uncommon(5)) == ([1], [])

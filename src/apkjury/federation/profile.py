@@ -52,7 +52,11 @@ def profile_of(client_rows: Ints, fired: Ints, is_flag: Bools, noisy: bool = Fal
         _median_rates(fired[counted, label], class_rows[counted, label]) for label in (0, MALWARE)
     )
     usual = (1 - share) * benign + share * malware
-    if not has_majority:
+    if has_majority:
+        # Among a few labelled rows, even a common feature can be too rare for its count to be sent.
+        unlabelled = fired[counted, UNLABELLED] / np.maximum(client_rows[counted, UNLABELLED:], 1)
+        usual = np.maximum(usual, np.median(unlabelled, axis=0))
+    else:
         usual = prevalence.max(axis=0)
     inverted = _is_inverted(class_rows, fired, benign, malware) & ~unlike
     return Profile(
