@@ -39,7 +39,7 @@ bench: $(VENV)/.installed-dev $(OWN_PEERS) $(ROUGH)/.installed
 	$(BIN)/python benchmarks/real_apps.py
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(PARTS) || exit; done
 
-# The headline figures in 15 minutes, from a wheel. For others: make bench-quick QUICK=reports
+# The headline figures in 10 to 15 minutes, from a wheel. For others: make bench-quick QUICK=reports
 bench-quick: export PYTHONPATH :=
 bench-quick: $(OWN_PEERS)
 	$(PYTHON) -m venv --clear $(WHEEL)

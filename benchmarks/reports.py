@@ -58,7 +58,7 @@ def simulate(clients, rounds):
 
     import apkjury
 
-    result, rng = apkjury.simulate(SHAPES[0].file(), rounds=1).result, np.random.default_rng(0)
+    result, rng = apkjury.simulate(SHAPES[0].file()).result, np.random.default_rng(0)
     result.clients = [replace(result.clients[0], name=f"client {n}") for n in range(clients)]
     result.rounds = [
         replace(result.rounds[0], number=number, weights=weights)
