@@ -171,8 +171,8 @@ def _rows_of(hashes: pl.Series, old: Table | None) -> tuple[Ints, Ints]:
     """Each file's row in the table, and the first file of each new row."""
     kept = len(old or ())
     every = pl.concat([old.extras["sha256"], hashes]) if old else hashes
-    numbered = every.to_frame().with_row_index()
-    first = numbered.select(pl.col("index").first().over("sha256")).to_series().to_numpy()
+    ranks = every.rank("dense").to_numpy() - 1  # Grouping would take more memory.
+    first = np.unique(ranks, return_index=True)[1][ranks]
     firsts, rows = np.unique(first, return_inverse=True)
     return rows[kept:], firsts[kept:].astype(np.int64) - kept
 
@@ -204,7 +204,10 @@ def _digest(hashes: pl.Series) -> str:
 
 def _stamps(stamps: pl.Series, rows: Ints, height: int, earlier: EarlierTable | None) -> pl.Series:
     frame = pl.DataFrame({"row": rows, "stamps": stamps.cast(pl.String)})
-    now = frame.group_by("row").agg(pl.col("stamps").str.join(" "))
+    # Few apps have several files, and joining takes some hundred bytes for each group.
+    has_copies = np.bincount(rows)[rows] > 1
+    joined = frame.filter(has_copies).group_by("row").agg(pl.col("stamps").str.join(" "))
+    now = pl.concat([frame.filter(~has_copies), joined])
     before = earlier.stamps if earlier else pl.Series(dtype=pl.String)
     return before.extend_constant(None, height - len(before)).scatter(now["row"], now["stamps"])
 
