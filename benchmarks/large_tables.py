@@ -1,7 +1,7 @@
 """Time and peak memory on very many apps of real size: 5,000 methods and 30 components each.
 
 The apps are generated. APKJURY_APPS sets the numbers of them, by default "20000 100000". A million
-need about 20 GB of disk.
+need about 20 GB of disk, and about 60 GB for the part `extract`.
 """
 
 import json

@@ -126,7 +126,7 @@ def faults_counts():
 
 
 def faults_fresh():
-    """The seeds of `faults` are those of 0.2.0's figures, and one of them led to a change."""
+    """On seeds that had no part in the design of the rule, unlike some of those above."""
     fault_table(SMALL[1:], range(801, 806), EIGHT_FAULTS, [SKEWED])
 
 

@@ -166,10 +166,12 @@ class _Simulation:
         settings, shards = self.settings, self._deal(table)
         table, labels = _hide_labels(table, settings), table.labels
         require_both_classes(class_counts(table.labels))
-        attack, notes = self.attack, list[str]()
+        attack, notes, allowed = self.attack, list[str](), None
         if table.extracted and not attack:
             # Otherwise each client would hold counts of millions of names that no detector gets.
             table, test, notes = _without_rare_names(table, test, settings.min_packages)
+        else:
+            allowed = nameable(table, settings.min_packages)
         faulty = choose_attackers(attack, table, shards, settings) if attack else {}
         clients = [
             FaultyClient(attack, faulty[index], settings)
@@ -182,9 +184,7 @@ class _Simulation:
             cohort: Cohort = AttackedCohort(inner, attack, faulty, settings) if attack else inner
             coordinator = _coordinator(cohort, table.features, self.plan)
             state = coordinator.prepare(
-                extracted=table.extracted,
-                nameable=nameable(table, settings.min_packages),
-                progress=self.progress,
+                extracted=table.extracted, nameable=allowed, progress=self.progress
             )
             state = msgspec.structs.replace(state, notes=(*notes, *state.notes))
             state, rounds = self._run_rounds(coordinator, state, test)

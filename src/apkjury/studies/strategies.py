@@ -82,7 +82,7 @@ def compare_strategies(
         require(not faulty, f"Give {option('faulty')} or {option('attackers')}, not both.")
         faulty = len(attackers)
     scenarios = _scenarios(_expand(partitions, ["all"]), clients, faulty, bool(faults))
-    jurors, monotone = rest.pop("jurors", None), rest.get("monotone", False)
+    jurors = rest.pop("jurors", None)
     settings = SimulationSettings.of(**rest)
     trusted_table = None if trusted is None else settings.load_trusted(trusted)
     holdout = settings.validation_share(needed=any(rule.needs_accuracy for rule in rules))
@@ -97,7 +97,7 @@ def compare_strategies(
         own |= {"partition": scenario.partition, "clients": scenario.clients}
         if rule.uses_jurors:
             own["jurors"] = jurors
-        if monotone and any(each.adapts for each in rules):
+        if settings.monotone and any(each.adapts for each in rules):
             own["monotone"] = rule.adapts
         if rule.uses_jurors or rule.needs_trusted:
             own["trusted"] = trusted_table
